@@ -1,0 +1,1 @@
+"""Benchmarks of accuracy and speed. Run each as `python -m benchmarks.NAME`."""

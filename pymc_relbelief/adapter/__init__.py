@@ -1,0 +1,1 @@
+"""Model adapter: the only code that touches PyMC and PyTensor graphs."""

@@ -1,0 +1,166 @@
+"""NumPy kernels for the operations that PyTensor's Python backend runs slowly on batches."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Apply
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.utils import import_func_from_string
+from scipy import special
+
+from pymc_relbelief.core.laws import Array
+
+
+def _fold(ufunc: np.ufunc) -> Callable[..., Array]:
+    # Small operands first, so that only the last steps touch large arrays.
+    return lambda *operands: reduce(ufunc, sorted(operands, key=np.size))
+
+
+def _switch(condition: Array, if_true: Array, if_false: Array) -> Array:
+    # Parameter checks nearly always pass, and then nothing needs copying.
+    for chosen, taken in ((if_true, np.all), (if_false, lambda c: not np.any(c))):
+        if np.shape(chosen) == np.broadcast(condition, if_true, if_false).shape and taken(condition):
+            return chosen
+    return np.where(condition, if_true, if_false)
+
+
+def _power(base: Array, exponent: Array) -> Array:
+    # NumPy has fast paths for scalar exponents only.
+    return base ** (exponent.item() if np.size(exponent) == 1 and exponent.ndim else exponent)
+
+
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    "Add": _fold(np.add),
+    "Mul": _fold(np.multiply),
+    "Switch": _switch,
+    "Pow": _power,
+    "Cast": np.asarray,
+    "Identity": np.asarray,
+    "Second": lambda shape, value: np.broadcast_arrays(shape, value)[1],
+    "Clip": np.clip,
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Softplus": lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    "Log1mexp": lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+    "Reciprocal": np.reciprocal,
+    "Psi": special.psi,
+    "TriGamma": partial(special.polygamma, 1),
+}
+
+
+def kernel_for(node: Apply) -> Callable[..., Any]:
+    """Return a function from the node's input values to its output, or tuple of outputs."""
+    op = node.op
+    if isinstance(op, Elemwise):
+        function = ELEMENTWISE.get(type(op.scalar_op).__name__)
+        spec = getattr(op.scalar_op, "nfunc_spec", None)
+        if function is None and spec and spec[1] == len(node.inputs):
+            function = import_func_from_string(spec[0])
+        if function is not None:
+            return _with_output_type(function, node)
+    if isinstance(op, DimShuffle):
+        order = [*op.shuffle, *op.drop]
+        index = tuple(None if axis == "x" else slice(None) for axis in op.new_order)
+        index += (0,) * len(op.drop)  # type: ignore[assignment]
+        return lambda x: np.asarray(x).transpose(order)[index]
+    if isinstance(op, RandomVariable):
+        return partial(_draw, node)
+    if isinstance(op, Blockwise) and (function := _batched_kernel(op.core_op)):
+        return function
+    if type(op).__name__ == "Sum":
+        return partial(np.sum, axis=op.axis)
+    return _perform(node)
+
+
+def _with_output_type(function: Callable[..., Any], node: Apply) -> Callable[..., Any]:
+    """Cast inputs where NumPy would pick another type, such as half floats for int8."""
+    dtype = node.outputs[0].type.dtype
+    dtype = "float64" if dtype.startswith("float") else dtype
+    name = type(node.op.scalar_op).__name__
+    if name == "Cast":
+        return lambda x: np.asarray(x).astype(dtype, copy=False)
+    cast = [
+        dtype != "bool" and not v.type.dtype.startswith("float") and (name, i) != ("Switch", 0)
+        for i, v in enumerate(node.inputs)
+    ]
+    if not any(cast):
+        return function
+    return lambda *values: function(
+        *[np.asarray(v, dtype) if needed else v for v, needed in zip(values, cast, strict=True)]
+    )
+
+
+def _draw(node: Apply, rng: np.random.Generator, size: Any, *parameters: Array) -> tuple:
+    size = None if size is None else tuple(size)
+    draws = np.asarray(node.op.rng_fn(rng, *parameters, size))
+    return rng, draws.astype(float if node.op.dtype.startswith("float") else node.op.dtype)
+
+
+def _perform(node: Apply) -> Callable[..., Any]:
+    """Use the operation's own Python implementation."""
+    inputs, outputs = [[None] for _ in node.inputs], [[None] for _ in node.outputs]
+    # A copy with distinct inputs, so that one variable given twice keeps two cells.
+    node = Apply(node.op, [v.type() for v in node.inputs], [v.type() for v in node.outputs])
+    storage = dict(zip([*node.inputs, *node.outputs], [*inputs, *outputs], strict=True))
+    thunk = node.op.make_thunk(node, storage, {v: [True] for v in storage}, [], impl="py")
+
+    def run(*values: Any) -> Any:
+        for cell, value in zip(inputs, values, strict=True):
+            cell[0] = value
+        thunk()
+        results = [cell[0] for cell in outputs]
+        for cell in (*inputs, *outputs):
+            cell[0] = None
+        return results[0] if len(results) == 1 else results
+
+    return run
+
+
+def _batched_kernel(op: Any) -> Callable[..., Array] | None:
+    name = type(op).__name__
+    if name == "Dot":
+        return _matmul
+    if name == "Cholesky":
+        return partial(_cholesky, lower=op.lower)
+    if name == "SolveTriangular" and not op.unit_diagonal:
+        return partial(_solve_triangular, lower=op.lower, vector=op.b_ndim == 1)
+    return None
+
+
+def _matmul(left: Array, right: Array) -> Array:
+    """Turn a fixed matrix times a batch of vectors into one matrix product."""
+    if left.ndim == right.ndim == 3:
+        if len(left) == 1 and right.shape[2] == 1:
+            matrix, vectors = left[0], right[..., 0]
+            if len(vectors) > len(matrix):
+                return (matrix @ vectors.T).T[..., None]
+            return (vectors @ matrix.T)[..., None]
+        if len(right) == 1 and left.shape[1] == 1:
+            return (left[:, 0] @ right[0])[:, None]
+    return np.ascontiguousarray(left) @ np.ascontiguousarray(right)
+
+
+def _cholesky(matrices: Array, lower: bool) -> Array:
+    """Factor a batch. A matrix that is not positive definite gives NaN, as PyMC expects."""
+    try:
+        return np.linalg.cholesky(matrices, upper=not lower)
+    except np.linalg.LinAlgError:
+        if matrices.ndim == 2:
+            return np.full_like(matrices, np.nan)
+        return np.stack([_cholesky(matrix, lower) for matrix in matrices])
+
+
+def _solve_triangular(matrices: Array, right: Array, lower: bool, vector: bool) -> Array:
+    """Substitute row by row, over the whole batch at once."""
+    right = right[..., None] if vector else right
+    batch = np.broadcast_shapes(matrices.shape[:-2], right.shape[:-2])
+    solution = np.empty((*batch, *right.shape[-2:]))
+    size = matrices.shape[-1]
+    for row in range(size) if lower else reversed(range(size)):
+        done = slice(0, row) if lower else slice(row + 1, size)
+        known = np.einsum("...j,...jk->...k", matrices[..., row, done], solution[..., done, :])
+        solution[..., row, :] = (right[..., row, :] - known) / matrices[..., row, row, None]
+    return solution[..., 0] if vector else solution

@@ -1,0 +1,118 @@
+"""Run a vectorised PyTensor graph with NumPy, in chunks that fit the cache.
+
+Compiling takes longer than most of our jobs, and PyTensor's own Python backend loops over the
+elements of several operations that nearly every log density holds.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.random.op import RandomVariable
+
+from pymc_relbelief.adapter.kernels import kernel_for
+from pymc_relbelief.core.laws import Array
+
+CHUNK_ELEMENTS = 2**16
+LOOP_COST = 8000  # array operations that take as long as one pass of a Python loop
+
+
+class Program:
+    """Named batches of inputs in, a list of batched outputs out. Floats are always doubles."""
+
+    def __init__(
+        self, inputs: Mapping[str, Variable], outputs: Sequence[Variable], ranks: Sequence[int]
+    ) -> None:
+        used = set(ancestors(outputs))
+        self._inputs = {name: variable for name, variable in inputs.items() if variable in used}
+        self._outputs, self._ranks = list(outputs), list(ranks)
+        self._known: dict[Variable, Any] = {
+            variable: _promote(variable.data) for variable in used if isinstance(variable, Constant)
+        }
+        self._steps: list[tuple[Apply, Callable, list[Variable]]] = []
+        for node in toposort(outputs):
+            kernel = kernel_for(node)
+            if isinstance(node.op, RandomVariable) or not self._known.keys() >= set(node.inputs):
+                self._steps.append((node, kernel, []))
+            else:
+                with np.errstate(all="ignore"):
+                    _store(self._known, node, kernel(*(self._known[v] for v in node.inputs)))
+        last_use = {v: spent for node, _, spent in self._steps for v in node.inputs}
+        for variable, spent in last_use.items():
+            if variable not in self._outputs:
+                spent.append(variable)
+        self._chunk = 0
+        self._cost = 0.0
+
+    def cost(self, arrays: Mapping[str, Array]) -> float:
+        """Count the array operations that one point takes."""
+        if not self._chunk:
+            sizes: list[tuple[Apply, int]] = []
+            first = {name: array[:1] for name, array in arrays.items()}
+            self._run(first, np.random.default_rng(0), sizes)
+            self._chunk = max(CHUNK_ELEMENTS // max([1, *(size for _, size in sizes)]), 4)
+            self._cost = 1.0 + sum(size + LOOP_COST * _loops(node) for node, size in sizes)
+        return self._cost
+
+    def __call__(
+        self,
+        arrays: Mapping[str, Array],
+        rng: np.random.Generator | None = None,
+        reducer: Callable[[list[Array]], list[Array]] = list,
+    ) -> list[Array]:
+        """Evaluate the outputs. `reducer` shrinks each chunk's outputs before they are joined."""
+        self.cost(arrays)
+        count = len(next(iter(arrays.values())))
+        parts = [
+            reducer(self._run({k: a[i : i + self._chunk] for k, a in arrays.items()}, rng))
+            for i in range(0, count, self._chunk)
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+    def _run(
+        self,
+        arrays: Mapping[str, Array],
+        rng: np.random.Generator | None,
+        sizes: list[tuple[Apply, int]] | None = None,
+    ) -> list[Array]:
+        count = len(next(iter(arrays.values())))
+        values = dict(self._known)
+        for name, variable in self._inputs.items():
+            array = arrays[name]
+            # NumPy is fast when the longest axis is the contiguous one.
+            values[variable] = np.asarray(array, order="F" if count**2 >= array.size else "C")
+        with np.errstate(all="ignore"):
+            for node, kernel, spent in self._steps:
+                if isinstance(node.op, RandomVariable):
+                    values[node.inputs[0]] = rng
+                _store(values, node, kernel(*[values[variable] for variable in node.inputs]))
+                if sizes is not None and not getattr(node.op, "view_map", None):
+                    sizes.append((node, np.size(values[node.outputs[-1]])))
+                for variable in spent:
+                    del values[variable]
+        results = []
+        for output, rank in zip(self._outputs, self._ranks, strict=True):
+            value = np.asarray(values[output])
+            shape = (count, *value.shape[value.ndim - rank :])
+            results.append(value if value.shape == shape else np.broadcast_to(value, shape))
+        return results
+
+
+def _store(values: dict[Variable, Any], node: Apply, result: Any) -> None:
+    if len(node.outputs) == 1:
+        values[node.outputs[0]] = result
+    else:
+        values.update(zip(node.outputs, result, strict=True))
+
+
+def _promote(data: Any) -> Any:
+    return data.astype(np.float64) if getattr(data, "dtype", None) == np.float32 else data
+
+
+def _loops(node: Apply) -> bool:
+    return isinstance(node.op, Blockwise) and node.op.gufunc_spec is None

@@ -1,0 +1,1 @@
+"""Public functions, one question a file."""

@@ -1,0 +1,1 @@
+"""Numerical core: pure functions of arrays, callables and a random generator."""

@@ -1,0 +1,102 @@
+"""The conditional law of a quantity on each path: masses of cells and densities at their edges."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from pymc_relbelief.core.estimates import Terms
+from pymc_relbelief.core.laws import Array
+from pymc_relbelief.core.panels import TAIL_TOLERANCE, TO_POWERS, Panels
+
+GAUSS_NODES, GAUSS_WEIGHTS = legendre.leggauss(16)
+
+
+def conditional_terms(panels: Panels, count: int, edges: Array) -> Terms:
+    """Return a row for each path: the masses of the cells, then the densities at the edges."""
+    top = np.full(count, -np.inf)
+    np.maximum.at(top, panels.path, panels.log_mass)
+    weights = np.exp(panels.log_mass - top[panels.path])
+    total = np.bincount(panels.path, weights, count)
+    log_scale = np.log(panels.half_width) - (top + np.log(total))[panels.path]
+    mass_error = np.sum(panels.error * weights / total[panels.path]) / count
+
+    # Turn every panel so that the level rises with the position x in [-1, 1].
+    falling = panels.level[0] > panels.level[-1]
+    level = np.where(falling, panels.level[::-1], panels.level)
+    log_density = np.where(falling, panels.log_density[::-1], panels.log_density) + log_scale
+    powers = TO_POWERS @ log_density
+    first = np.searchsorted(edges, level[0], side="right")
+    crossed = np.searchsorted(edges, level[-1], side="right") - first
+
+    panel = np.repeat(np.arange(len(first)), crossed)
+    offsets = np.cumsum(crossed) - crossed
+    edge = np.arange(len(panel)) + np.repeat(first - offsets, crossed)
+    position, slope = _solve(level, crossed, edges[edge])
+    crossing_powers = np.repeat(powers, crossed, axis=1)
+    log_at = _horner(crossing_powers, position)
+
+    # Each crossing closes the piece below it, and each panel's upper end closes one more.
+    start, log_start = np.roll(position, 1), np.roll(log_at, 1)
+    cut = np.flatnonzero(crossed)
+    start[offsets[cut]], log_start[offsets[cut]] = -1, log_density[0, cut]
+    last_start, log_last = np.full(len(first), -1.0), log_density[0].copy()
+    final = offsets[cut] + crossed[cut] - 1
+    last_start[cut], log_last[cut] = position[final], log_at[final]
+    below = _log_integral(crossing_powers, start, position, log_start, log_at)
+    above = _log_integral(powers, last_start, np.ones(len(first)), log_last, log_density[-1])
+
+    cells = len(edges) + 1
+    path = panels.path[panel]
+    log_crossing = log_at - np.log(slope)
+    terms = Terms.accumulate(
+        np.concatenate([path, panels.path, path]),
+        np.concatenate([edge, first + crossed, cells + edge]),
+        np.concatenate([below, above, log_crossing]),
+        (count, cells + len(edges)),
+    )
+    weights = np.exp(log_crossing - terms.shift[cells + edge])
+    edge_error = np.bincount(edge, weights * panels.error[panel], len(edges)) / np.maximum(
+        np.bincount(edge, weights, len(edges)), 1e-300
+    )
+    error = np.concatenate([np.zeros(cells), edge_error])
+    return replace(terms, quadrature_error=np.hypot(error, mass_error + TAIL_TOLERANCE))
+
+
+def _horner(powers: Array, x: Array) -> Array:
+    value = powers[-1] * x
+    for coefficient in powers[-2:0:-1]:
+        value += coefficient
+        value *= x
+    return value + powers[0]
+
+
+def _solve(level: Array, crossed: Array, targets: Array) -> tuple[Array, Array]:
+    """Find where each panel's level meets its targets, and its slope there."""
+    powers = TO_POWERS @ (level - level[0])
+    rise = level[-1] - level[0]
+    targets = targets - np.repeat(level[0], crossed)
+    slope = np.repeat(rise / 2, crossed)
+    position = targets / slope - 1
+    bend = np.max(np.abs(powers[2:]).sum(axis=0) / rise, where=crossed > 0, initial=0)
+    if bend > 1e-7:
+        powers = np.repeat(powers, crossed, axis=1)
+        slopes = powers[1:] * np.arange(1, len(powers))[:, None]
+        for _ in range(2 if bend < 0.01 else 4):
+            slope = _horner(slopes, position)
+            position = np.clip(position - (_horner(powers, position) - targets) / slope, -1, 1)
+    return position, slope
+
+
+def _log_integral(powers: Array, start: Array, end: Array, at_start: Array, at_end: Array) -> Array:
+    """Integrate exp(polynomial): by Simpson's rule on short pieces, by Gauss's on the rest."""
+    width = np.maximum(end - start, 0)
+    middle = _horner(powers, (start + end) / 2)
+    simpson = np.exp(at_start - middle) + 4 + np.exp(at_end - middle)
+    result = middle + np.log(simpson * width / 6)
+    long = np.flatnonzero((width > 0.25) | (np.abs(at_end - at_start) > 1.2))
+    x = start[long] + width[long] * (GAUSS_NODES[:, None] + 1) / 2
+    values = _horner(powers[:, long], x)
+    top = values.max(axis=0)
+    result[long] = top + np.log(GAUSS_WEIGHTS @ np.exp(values - top) * width[long] / 2)
+    return result

@@ -1,0 +1,150 @@
+"""Monte Carlo means on the log scale, with their errors and whether to trust them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+from pymc_relbelief.core.laws import Array
+
+REPLICATES = 32
+MIN_EFFECTIVE_TERMS = 20
+MAX_PARETO_K = 0.7
+FEW_CHAINS = 16  # with more chains than this, their spread alone gives the error
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A vector of logs. `noise` holds replicates of their joint error, one a row."""
+
+    log: Array
+    mcse: Array
+    noise: Array
+    trusted: Array
+
+    def __getitem__(self, index: Array | slice | list[int]) -> "Estimate":
+        return Estimate(
+            self.log[index], self.mcse[index], self.noise[:, index], self.trusted[index]
+        )
+
+    def over(self, other: "Estimate") -> "Estimate":
+        """Divide by an independent estimate."""
+        return Estimate(
+            self.log - other.log,
+            np.hypot(self.mcse, other.mcse),
+            self.noise - other.noise,
+            self.trusted & other.trusted,
+        )
+
+    def trusted_only(self, where: Array) -> "Estimate":
+        """Withdraw trust outside `where`."""
+        return replace(self, trusted=self.trusted & where)
+
+    def improved_by(self, other: "Estimate") -> "Estimate":
+        """Take each entry from the estimate that is trusted and has the smaller error."""
+        better = other.trusted & (~self.trusted | (other.mcse < self.mcse))
+        better |= ~self.trusted & np.isneginf(self.log)
+        return Estimate(
+            np.where(better, other.log, self.log),
+            np.where(better, other.mcse, self.mcse),
+            np.where(better, other.noise, self.noise),
+            np.where(better, other.trusted, self.trusted),
+        )
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The summands of several means, `values * exp(shift)`, one row a draw."""
+
+    values: Array
+    shift: Array
+    quadrature_error: Array  # of each column's log mean
+
+    @classmethod
+    def stack(cls, parts: Sequence["Terms"]) -> "Terms":
+        """Join the rows of several sets of terms."""
+        shift = np.max([part.shift for part in parts], axis=0)
+        values = np.concatenate([part.values * np.exp(part.shift - shift) for part in parts])
+        return cls(values, shift, np.mean([part.quadrature_error for part in parts], axis=0))
+
+    @classmethod
+    def accumulate(cls, rows: Array, columns: Array, logs: Array, shape: tuple) -> "Terms":
+        """Add `exp(logs)` into the given entries, without underflow in any column."""
+        shift = np.full(shape[1], -1e300)
+        np.maximum.at(shift, columns, logs)
+        weights = np.exp(logs - shift[columns])
+        flat = np.bincount(columns * shape[0] + rows, weights, shape[0] * shape[1])
+        return cls(flat.reshape(shape[::-1]).T, shift, np.zeros(shape[1]))
+
+    def with_sums(self, groups: Array) -> "Terms":
+        """Append one column for each row of the mask `groups`: the sum of those columns."""
+        shifts = np.where(groups, self.shift, -np.inf)
+        top = np.maximum(shifts.max(axis=1), -1e300)
+        weights = np.exp(shifts - top[:, None])
+        shares = weights * self.values.sum(axis=0)
+        error = shares @ self.quadrature_error / np.maximum(shares.sum(axis=1), 1e-300)
+        return Terms(
+            np.concatenate([self.values, self.values @ weights.T], axis=1),
+            np.concatenate([self.shift, top]),
+            np.concatenate([self.quadrature_error, error]),
+        )
+
+    def relative_variance(self) -> Array:
+        """Return the variance of each column over its squared mean."""
+        total = self.values.sum(axis=0)
+        squares = np.einsum("ij,ij->j", self.values, self.values)
+        return np.where(total > 0, np.maximum(len(self.values) * squares / total**2 - 1, 0), np.inf)
+
+
+def average(terms: Terms, rows: Array, chains: int, key_columns: Sequence[int] = ()) -> Estimate:
+    """Average the terms of the draws `rows`.
+
+    Batch means give every column's error. The `key_columns` get the sharper error from their
+    effective sample size, and a check that a heavy tail does not hide most of their mean.
+    """
+    values = terms.values[np.argsort(rows)] if chains else terms.values
+    mean = values.mean(axis=0)
+    noise = batch_noise(values) / mean
+    noise[:, mean == 0] = 0
+    mcse = np.sqrt(np.mean(noise**2, axis=0))
+    spread = terms.relative_variance()
+    trusted = len(values) / (1 + spread) >= min(MIN_EFFECTIVE_TERMS, len(values) / 2)
+    for column in key_columns:
+        if trusted[column] and spread[column] > 1e-12:
+            if chains <= FEW_CHAINS:
+                mcse[column] = np.sqrt(spread[column] / effective_size(values[:, column], chains))
+            trusted[column] = spread[column] < 1 or pareto_k(values[:, column]) < MAX_PARETO_K
+    mcse = np.where(mean > 0, np.hypot(mcse, terms.quadrature_error), np.inf)
+    return Estimate(np.log(mean) + terms.shift, mcse, noise, trusted)
+
+
+def batch_noise(values: Array) -> Array:
+    """Return replicates of the error of the column means, from consecutive batches."""
+    starts = np.linspace(0, len(values), REPLICATES + 1).astype(int)
+    means = np.add.reduceat(values, starts[:-1], axis=0)
+    means = (means.T / np.maximum(np.diff(starts), 1)).T
+    return (means - values.mean(axis=0)) / np.sqrt(REPLICATES - 1)
+
+
+def effective_size(values: Array, chains: int) -> float:
+    """Return the effective sample size for the mean of `values`, stored chain after chain."""
+    if not chains or len(values) < 8 * chains or np.ptp(values) == 0:
+        return float(len(values))
+    standard = (values - values.mean()) / values.std()
+    return float(array_stats.ess(standard.reshape(chains, -1), method="mean"))
+
+
+def pareto_k(weights: Array) -> float:
+    """Return the shape of the upper tail. Above 0.7, a mean and its error are unreliable."""
+    tail = np.sort(weights)[-int(min(len(weights) / 5, 3 * np.sqrt(len(weights)))) - 1 :]
+    # A tail that holds little of the total, or that has reached a ceiling, cannot hide mass.
+    if len(tail) < 6 or tail[-1] < 4 * tail[0] or len(np.unique(tail)) < len(tail) / 2:
+        return 0.0
+    return float(array_stats.pareto_khat(weights[None] / tail[-1], r_eff=1.0, tail="right"))
+
+
+def scalar_estimate(log: float, mcse: float, trusted: bool, rng: np.random.Generator) -> Estimate:
+    """Wrap one number so that it combines with vector estimates."""
+    noise = rng.permutation(np.resize([mcse, -mcse], REPLICATES))
+    return Estimate(np.array([log]), np.array([mcse]), noise[:, None], np.array([trusted]))

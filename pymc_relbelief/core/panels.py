@@ -1,0 +1,194 @@
+"""Adaptive polynomial fits of the log density and the quantity along many paths at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+
+import numpy as np
+from numpy.polynomial import chebyshev, legendre, polynomial
+
+from pymc_relbelief.core.laws import Array, PointFunction
+
+# (paths (m,), positions (k, m)) -> log density and level of the quantity, both (k, m)
+PathFunction = Callable[[Array, Array], tuple[Array, Array]]
+
+DEGREE = 6
+NODES = -np.cos(np.pi * np.arange(DEGREE + 1) / DEGREE)
+TO_POWERS = np.linalg.inv(polynomial.polyvander(NODES, DEGREE))
+TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(NODES, DEGREE))
+GAUSS_NODES, GAUSS_WEIGHTS = legendre.leggauss(24)
+TO_GAUSS = polynomial.polyvander(GAUSS_NODES, DEGREE) @ TO_POWERS
+LOG_GAPS = np.log(np.diff(NODES))[:, None]
+
+MASS_TOLERANCE = 1e-3  # interpolation error in a panel, times its share of the path's mass
+CURVE_TOLERANCE = 1e-2
+FOCUS_TOLERANCE = 1e-3
+TAIL_TOLERANCE = 1e-4
+MAX_RISE = 40  # nats across a panel that the Gauss rule integrates well
+FIRST_WIDTH = 5.5  # conditional standard deviations
+MAX_SPLITS = 12
+MAX_GROWTH = 30
+MAX_PANELS_PER_PATH = 80
+
+
+@dataclass(frozen=True)
+class Panels:
+    """Pieces of paths. Node values run down the first axis."""
+
+    path: Array
+    half_width: Array
+    log_density: Array
+    level: Array
+    log_mass: Array  # of the density that the draws follow
+    error: Array  # of the interpolated log density
+
+    def __getitem__(self, index: Array | slice) -> "Panels":
+        return Panels(*(getattr(self, field.name)[..., index] for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The levels that each path must resolve: a range, and sharply the `focus` levels."""
+
+    low: Array | float
+    high: Array | float
+    focus: Array  # (k, paths) or (k, 1)
+
+
+def fit_panels(
+    evaluate: PathFunction, count: int, reach: Reach, tilt: PointFunction | None = None
+) -> Panels:
+    """Cover each path with panels, splitting the poorly fitted and extending into the tails.
+
+    Position 0 of each path is a draw. With a `tilt`, the draws follow the density times
+    `exp(tilt(level))`.
+    """
+
+    def tilted(log_density: Array, level: Array) -> Array:
+        return log_density if tilt is None else log_density + tilt(level)
+
+    low, high = np.broadcast_to(reach.low, count), np.broadcast_to(reach.high, count)
+    focus = np.broadcast_to(reach.focus, (len(reach.focus), count))
+    path = np.arange(count)
+    probe = tilted(*evaluate(path, np.broadcast_to([[-1.0], [0.0], [1.0]], (3, count))))
+    peak, half = _first_guess(probe)
+    outward = np.repeat([-1, 1], count)  # 0 once a panel is no longer at the end of its path
+    path, half = np.tile(path, 2), np.tile(half, 2)
+    middle = np.tile(peak, 2) + outward * half
+    splits = np.zeros(2 * count, dtype=int)
+    log_total = np.full(count, -np.inf)  # a lower bound of each path's mass
+    accepted: list[Panels] = []
+    budget = MAX_PANELS_PER_PATH * count
+
+    for step in range(MAX_GROWTH + MAX_SPLITS + 1):
+        log_density, level = evaluate(path, middle + half * NODES[:, None])
+        drawn = tilted(log_density, level)
+        log_half = np.log(half)
+        steps = np.minimum(drawn[1:], drawn[:-1]) + LOG_GAPS
+        np.maximum.at(log_total, path, steps.max(axis=0) + log_half)
+        baseline = log_total[path] - log_half
+        top = drawn.max(axis=0)
+        share = np.exp(np.minimum(top - baseline, 0))
+        share[np.abs(middle) <= half] = 1  # the panel holds the draw, however narrow its peak
+        mass_error = _fit_error(drawn)
+        rough = (np.minimum(mass_error, 1e3) * share > MASS_TOLERANCE) | (
+            (top - drawn.min(axis=0) > MAX_RISE) & (share > MASS_TOLERANCE / 10)
+        )
+
+        error = mass_error if tilt is None else _fit_error(log_density)
+        lowest, highest = level.min(axis=0), level.max(axis=0)
+        depth = np.maximum(baseline - top, 0)
+        wanted = (highest >= low[path]) & (lowest <= high[path]) & (depth < 1e9)
+        sharp = np.any((highest >= focus[:, path]) & (lowest <= focus[:, path]), axis=0)
+        tolerance = np.where(sharp, FOCUS_TOLERANCE, CURVE_TOLERANCE * (1 + depth / 8))
+        poor = (error > tolerance) | ~_nearly_linear(level, np.minimum(tolerance, 0.03))
+        budget -= len(path)
+        split = (rough | (wanted & poor)) & (splits < MAX_SPLITS) & (budget > 0)
+        split &= np.isfinite(top) & (step < MAX_GROWTH + MAX_SPLITS)
+
+        keep = ~split & np.isfinite(top)
+        accepted.append(
+            _finish(path[keep], half[keep], log_density[:, keep], level[:, keep], drawn[:, keep])
+        )
+
+        ends = np.flatnonzero(outward) if step < MAX_GROWTH else np.zeros(0, dtype=int)
+        last, inner = np.where(outward[ends] > 0, [[-1], [-3]], [[0], [2]])
+        end_depth = baseline[ends] - drawn[last, ends]
+        fall = np.maximum(drawn[inner, ends] - drawn[last, ends], 0)
+        heavy = np.exp(-end_depth) > TAIL_TOLERANCE * np.clip(fall, 0.5, 10)
+        travel = level[last, ends] - level[inner, ends]
+        short = np.where(
+            travel > 0, high[path[ends]] - level[last, ends], level[last, ends] - low[path[ends]]
+        )
+        approaching = (short > 0) & (short < 1e4 * np.abs(travel)) & (end_depth < 1e9)
+        grow = ends[heavy | approaching]
+
+        halves = np.flatnonzero(split)
+        if not len(halves) and not len(grow):
+            break
+        quarter = half[halves] / 2
+        grown = np.maximum(np.abs(middle[grow] - peak[path[grow]]) + half[grow], half[grow])
+        middle = np.concatenate(
+            [
+                middle[halves] - quarter,
+                middle[halves] + quarter,
+                middle[grow] + outward[grow] * (half[grow] + grown),
+            ]
+        )
+        half = np.concatenate([quarter, quarter, grown])
+        path = np.concatenate([path[halves], path[halves], path[grow]])
+        splits = np.concatenate([splits[halves] + 1, splits[halves] + 1, np.zeros_like(grow)])
+        outward = np.concatenate([np.zeros(2 * len(halves), dtype=int), outward[grow]])
+
+    return Panels(
+        *(
+            np.concatenate([getattr(part, field.name) for part in accepted], axis=-1)
+            for field in fields(Panels)
+        )
+    )
+
+
+def _first_guess(probe: Array) -> tuple[Array, Array]:
+    """Fit a normal curve to three points; return its peak and the first panels' half width."""
+    curvature = 2 * probe[1] - probe[0] - probe[2]
+    usable = np.isfinite(curvature) & (curvature > 1e-4)
+    scale = np.where(usable, np.maximum(curvature, 1e-4) ** -0.5, 1.0).clip(1e-4, 30)
+    peak = np.where(usable, (probe[2] - probe[0]) / 2 * scale**2, 0.0)
+    return peak.clip(-3 * scale, 3 * scale), FIRST_WIDTH / 2 * scale
+
+
+def _fit_error(values: Array) -> Array:
+    """Estimate the interpolation error from the last two Chebyshev coefficients."""
+    last = np.abs(TO_CHEBYSHEV[-2:] @ values)
+    return np.nan_to_num(0.1 * last[0] + last[1], nan=np.inf, posinf=np.inf)
+
+
+def _nearly_linear(level: Array, tolerance: Array | float) -> Array:
+    """Whether the level is monotone with an accurate slope, or else constant."""
+    size = np.abs(TO_CHEBYSHEV[1:] @ level)
+    monotone = np.arange(2, DEGREE + 1) ** 2 @ size[1:] <= 0.9 * size[0]
+    accurate = 0.1 * size[-2] + size[-1] <= tolerance / 4 * size[0]
+    return (monotone & accurate) | (level.min(axis=0) == level.max(axis=0))
+
+
+def _finish(path: Array, half: Array, log_density: Array, level: Array, drawn: Array) -> Panels:
+    """Integrate accepted panels. Those with a jump or a wall in them get low-order fits."""
+    error = _fit_error(log_density)
+    for values, unfit in ((log_density, error > 1), (drawn, _fit_error(drawn) > 1)):
+        if unfit.any():
+            values[:, unfit] = _straighten(values[:, unfit])
+    kinked = ~_nearly_linear(level, 1.0)
+    level[:, kinked] = _chord(level[:, kinked])
+    top = drawn.max(axis=0)
+    log_mass = np.log(half * (GAUSS_WEIGHTS @ np.exp(TO_GAUSS @ (drawn - top)))) + top
+    return Panels(path, half, log_density, level, log_mass, np.minimum(error, 1))
+
+
+def _chord(values: Array) -> Array:
+    return values[0] + (values[-1] - values[0]) * (NODES[:, None] + 1) / 2
+
+
+def _straighten(log_density: Array) -> Array:
+    """Replace a polynomial that would overshoot by a chord, or by half the height at a wall."""
+    top = log_density.max(axis=0)
+    walled = ~np.isfinite(log_density).all(axis=0)
+    return np.where(walled, top - np.log(2), _chord(np.maximum(log_density, top - 1e6)))

@@ -1,0 +1,135 @@
+"""Families of paths through the draws. Any family is valid; a good one has little variance."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from pymc_relbelief.core.laws import Array, ScalarLaw
+from pymc_relbelief.core.panels import PathFunction
+from pymc_relbelief.core.support import Support, Valley
+
+FOLDS = 4
+MAX_AXES = 3
+FITTING_DRAWS = 8000
+
+
+@dataclass(frozen=True)
+class Paths:
+    """Lines `draw + t * step`, or with a `rank`, rays that scale `step` by `exp(t * rate)`."""
+
+    steps: Callable[[Array], Array]  # rows of the draws -> one vector each
+    rank: int = 0
+
+    def through(self, law: ScalarLaw, rows: Array, support: Support) -> PathFunction:
+        """Return the log density and the level along the paths through the given draws."""
+        origins = np.ascontiguousarray(law.draws.points[rows].T)
+        steps = np.ascontiguousarray(self.steps(rows).T)
+        chunk = max(2**18 // (7 * len(origins)), 8)
+
+        def evaluate_chunk(path: Array, positions: Array) -> tuple[Array, Array]:
+            log_scale = positions / np.sqrt(2 * max(self.rank, 1))
+            moves = np.expm1(log_scale) if self.rank else positions
+            points = steps[:, None, path] * moves
+            points += origins[:, None, path]
+            points = points.reshape(len(points), -1).T
+            log_density = law.density.log(points).reshape(positions.shape) + self.rank * log_scale
+            return clean(log_density, support.level(law.quantity(points)).reshape(positions.shape))
+
+        def evaluate(path: Array, positions: Array) -> tuple[Array, Array]:
+            parts = [
+                evaluate_chunk(path[i : i + chunk], positions[:, i : i + chunk])
+                for i in range(0, len(path), chunk)
+            ]
+            log_density, level = (np.hstack(part) for part in zip(*parts, strict=True))
+            return log_density, level
+
+        return evaluate
+
+
+def clean(log_density: Array, level: Array) -> tuple[Array, Array]:
+    """Give no mass to points so extreme that the model overflows."""
+    broken = ~(log_density < np.inf) | np.isnan(level)
+    if broken.any():
+        return np.where(broken, -np.inf, log_density), np.nan_to_num(level)
+    return log_density, level
+
+
+def along(direction: Array) -> Paths:
+    """Return parallel lines."""
+    return Paths(lambda rows: np.broadcast_to(direction, (len(rows), len(direction))))
+
+
+def rays(law: ScalarLaw, valley: Valley) -> Paths:
+    """Return rays out of the valley, which reach it from any number of dimensions."""
+    return Paths(lambda rows: valley.offsets(law.draws.points[rows]), len(valley.normals))
+
+
+def robust_scale(points: Array) -> Array:
+    """Return a standard deviation of each column that heavy tails do not inflate."""
+    ordered = np.sort(points[:: max(len(points) // 500, 1)], axis=0)
+    return (ordered[int(0.84 * len(ordered))] - ordered[int(0.16 * len(ordered))]) / 2
+
+
+def regression_lines(law: ScalarLaw) -> Paths:
+    """Follow the regression of the draws on the quantity's normal scores.
+
+    Each fold of the draws uses the direction fitted to the others: a direction fitted to a
+    draw's own noise would bias the estimate in high dimensions.
+    """
+    count = len(law.values) if law.draws.chains else min(len(law.values), FITTING_DRAWS)
+    points = law.draws.points[:count]
+    scores = np.empty(count)
+    scores[np.argsort(law.values[:count])] = special.ndtri((np.arange(count) + 0.5) / count)
+    scale = robust_scale(points)
+    centre = np.median(points[:: max(count // 200, 1)], axis=0)
+    centred = np.clip(points - centre, -5 * scale, 5 * scale)
+    fold = np.arange(count) * FOLDS // count
+    others = fold != np.arange(FOLDS + 1)[:, None]  # the last row serves draws not fitted to
+    means = others @ scores / others.sum(axis=1)
+    weights = others * (scores - means[:, None])
+    slopes = weights @ centred / (weights @ scores)[:, None]
+    # Shrink the slopes that noise alone could explain, by how many of them are more than noise.
+    ratio = count * (1 - 1 / FOLDS) * (slopes / np.maximum(scale, 1e-300)) ** 2
+    faint = ratio < 16
+    signal = np.sum(ratio * faint, axis=1) / np.maximum(faint.sum(axis=1), 1)
+    keep = np.where(faint, np.maximum(1 - 1.3 / np.maximum(signal, 1e-9), 0)[:, None], 1)
+    slopes = slopes * keep * law.density.continuous
+    slopes[~slopes.any(axis=1)] = scale * law.density.continuous
+    return Paths(lambda rows: slopes[np.minimum(rows * FOLDS // count, FOLDS)])
+
+
+def axis_lines(law: ScalarLaw) -> Iterator[Paths]:
+    """Yield lines that move only what the quantity depends on: single axes, then all at once."""
+    points = law.draws.thinned(64)
+    scale = robust_scale(law.draws.points)
+    gradient = np.nan_to_num(law.quantity_gradient(points)[1]) * law.density.continuous
+    influence = np.quantile(np.abs(gradient), 0.75, axis=0, method="nearest") * scale
+    axes = np.flatnonzero(influence)
+    for axis in axes[np.argsort(-influence[axes])][:MAX_AXES]:
+        yield along(scale * (np.arange(len(scale)) == axis))
+    signs = np.sign(gradient).mean(axis=0).round()
+    if np.count_nonzero(signs) > 1:
+        yield along(signs * np.median(scale[signs != 0]))
+
+
+def lines_to_bound(law: ScalarLaw, bound: float) -> list[Paths]:
+    """Return the lines along which the quantity tends to its bound, as a log scale does to 0."""
+    points = law.draws.thinned(16)
+    gaps = np.abs(law.quantity(points) - bound)
+    scale = robust_scale(law.draws.points)
+    axes = np.flatnonzero(law.relevant_coordinates())
+    signs = np.sign(np.nan_to_num(law.quantity_gradient(points)[1])).mean(axis=0).round()
+    # The quantity can only tend to a bound along an axis in which it is monotone.
+    directions = [np.arange(len(scale)) == axis for axis in axes if signs[axis]][:20]
+    if len(directions) > 1:
+        directions.append(signs)
+    found = []
+    for direction in directions:
+        for sign in (-1, 1):
+            ends = np.abs(law.quantity(points + sign * 60.0 * direction) - bound)
+            if np.all(ends <= 1e-9 * gaps):
+                found.append(along(direction * np.median(scale[direction != 0])))
+                break
+    return found[: MAX_AXES + 1]

@@ -1,0 +1,140 @@
+"""The range of a quantity, and the geometry of the set on which it reaches a bound."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from pymc_relbelief.core.laws import Array, Law, ScalarLaw
+
+LEVEL_LIMIT = 745.0  # the log of the smallest float
+
+
+@dataclass(frozen=True)
+class Support:
+    """The bounds of a quantity. They define its *level*, a scale that is unbounded."""
+
+    low: float = -np.inf
+    high: float = np.inf
+
+    def level(self, value: Array | float) -> Array:
+        """Map values to levels: the identity, a log or a logit."""
+        if np.isinf(self.low) and np.isinf(self.high):
+            return np.clip(value, -1e300, 1e300)
+        above = _log_gap(np.subtract(value, self.low)) if np.isfinite(self.low) else 0
+        below = _log_gap(np.subtract(self.high, value)) if np.isfinite(self.high) else 0
+        return np.asarray(above - below)
+
+    def value(self, level: Array | float) -> Array:
+        """Map levels back to values."""
+        if np.isfinite(self.low) and np.isfinite(self.high):
+            return self.low + (self.high - self.low) * special.expit(level)
+        if np.isfinite(self.low):
+            return self.low + np.exp(level)
+        return self.high - np.exp(-level) if np.isfinite(self.high) else np.asarray(level)
+
+    def slope(self, value: Array) -> Array:
+        """Return the derivative of the level."""
+        if np.isinf(self.low) and np.isinf(self.high):
+            return np.ones_like(value)
+        return 1 / (value - self.low) + 1 / (self.high - value)
+
+    def bound(self, side: int) -> float:
+        """Return the lower bound for side -1 and the upper for +1."""
+        return self.low if side < 0 else self.high
+
+
+def _log_gap(gap: Array) -> Array:
+    return np.minimum(np.log(np.maximum(gap, 5e-324)), LEVEL_LIMIT)
+
+
+@dataclass(frozen=True)
+class Valley:
+    """A flat set on which the quantity is at its bound, as a distance is at 0."""
+
+    point: Array
+    normals: Array  # orthonormal rows
+    degree: float  # the gap to the bound grows as the distance to this power
+
+    def offsets(self, points: Array) -> Array:
+        """Return the shortest vectors from the set to the points."""
+        return (points - self.point) @ self.normals.T @ self.normals
+
+
+def find_supports(prior: Law, rng: np.random.Generator) -> list[Support]:
+    """Find each element's bounds by pushing prior draws far out until the quantity saturates."""
+    values, points = prior.values[:512], prior.draws.points[:512]
+    step = np.maximum(np.ptp(points, axis=0) / 6, 1) * prior.density.continuous
+    # A monotone quantity has its bounds in two corners, which random pushes would miss.
+    gradients = [prior.quantity_gradient(points[:1], 0)[1][0], np.ones(len(step))]
+    corners = np.sign(np.nan_to_num(gradients))
+    pushes = rng.normal(size=(60, len(step))) * (rng.random((60, len(step))) < 0.6)
+    pushes = np.concatenate([pushes, corners, -corners]) * step
+    starts = np.resize(points, pushes.shape)
+    near, far = (
+        np.concatenate([prior.quantity(starts + size * pushes) for size in sizes])
+        for sizes in ((10, 60, 1e7), (1e14,))
+    )
+    low_quartile, high_quartile = np.quantile(values, [0.25, 0.75], axis=0, method="nearest")
+    spread = np.where(high_quartile > low_quartile, high_quartile - low_quartile, values.std(0))
+    bounds = []
+    for side in (-1, 1):
+        drawn = np.max(side * prior.values, axis=0)
+        pushed = np.fmax.reduce(side * near, axis=0)
+        furthest = np.fmax.reduce([drawn, pushed, np.fmax.reduce(side * far, axis=0)])
+        bound = np.where(furthest - np.fmax(drawn, pushed) <= 1e-7 * spread, furthest, np.inf)
+        # Where pushing gets no further than the draws, the extreme is at a finite point.
+        at_many = np.sum(side * np.concatenate([near, far]) >= bound - 1e-7 * spread, axis=0) > 1
+        for index in np.flatnonzero(np.isfinite(bound) & ~at_many):
+            law = prior.element(index)
+            start = law.draws.points[np.argmax(side * law.values)]
+            best = side * law.quantity(_climb(law, start, side)[None])[0]
+            bound[index] = np.fmax(best, bound[index])
+        bounds.append(side * _tidy(bound, spread) + 0.0)
+    return [Support(float(low), float(high)) for low, high in zip(*bounds, strict=True)]
+
+
+def _tidy(bound: Array, spread: Array) -> Array:
+    """Round a bound that is within numerical error of a short decimal."""
+    rounded = np.round(bound, 3)
+    return np.where(np.abs(bound - rounded) <= 1e-6 * np.minimum(spread, 1), rounded, bound)
+
+
+def _climb(law: ScalarLaw, start: Array, side: int, bound: float | None = None) -> Array:
+    """Move towards the quantity's extreme. Squaring the gap to a known bound smooths a cone."""
+
+    def objective(point: Array) -> tuple[float, Array]:
+        value, gradient = law.quantity_gradient(point[None])
+        gradient = np.nan_to_num(gradient[0])
+        if bound is None:
+            return -side * value[0], -side * gradient
+        return (value[0] - bound) ** 2, 2 * (value[0] - bound) * gradient
+
+    options = {"gtol": 0, "ftol": 0, "maxfun": 100}
+    return optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
+
+
+def find_valley(law: ScalarLaw, bound: float, side: int, rng: np.random.Generator) -> Valley | None:
+    """Find the set where the quantity equals its bound, if that set is finite and flat."""
+    points = law.draws.thinned(64)
+    gaps = np.abs(law.quantity(points) - bound)
+    start = points[np.argsort(gaps)[len(gaps) // 8]]
+    point = start
+    for squared in (None, bound):
+        point = _climb(law, point, side, squared)
+        if abs(law.quantity(point[None])[0] - bound) < 1e-15 * np.median(gaps):
+            break
+    scale = points.std(axis=0) * law.density.continuous
+    count = 2 * int(law.relevant_coordinates().sum()) + 8
+    nearby = point + 1e-7 * scale * rng.normal(size=(count, len(point)))
+    gradients = np.nan_to_num(law.quantity_gradient(nearby)[1])
+    _, sizes, directions = np.linalg.svd(gradients, full_matrices=False)
+    valley = Valley(point, directions[sizes > 1e-4 * sizes[0]], 1.0)
+    offsets = valley.offsets(points)
+    floor, near, far = (
+        np.abs(law.quantity(points - (1 - size) * offsets) - bound) for size in (0, 1e-2, 2e-2)
+    )
+    degree = float(np.median(np.log2(far / near)))
+    if not 0.2 < degree < 8 or not np.all(floor <= 1e-3**degree * near):
+        return None
+    return Valley(point, valley.normals, degree)

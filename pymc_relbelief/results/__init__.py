@@ -1,0 +1,1 @@
+"""Stored groups and printed tables."""
