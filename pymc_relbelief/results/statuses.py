@@ -1,0 +1,60 @@
+"""The glossary: what each status means, and what to do about it."""
+
+from typing import NamedTuple
+
+
+class Status(NamedTuple):
+    """Why a row is not `ok`, and the remedy."""
+
+    cause: str
+    cure: str
+
+
+STATUSES = {
+    "uninformed": Status(
+        "The data do not inform this quantity: RB is 1 everywhere, so there is no estimate.",
+        "Ask about a quantity that the likelihood depends on.",
+    ),
+    "bound": Status(
+        "The hypothesis lies beyond what could be resolved, so RB is withheld. "
+        "log_rb_lower and log_rb_upper hold what is known.",
+        "Report the bound. For a value, pass the model, take more draws, or widen the "
+        "hypothesis with delta.",
+    ),
+    "singular": Status(
+        "The prior density is infinite at the reference value, so RB at the point is withheld.",
+        "Pass delta, the smallest difference that matters.",
+    ),
+    "few_prior_draws": Status(
+        "Too few prior draws fall where the posterior lies.",
+        "Pass the model, or store more prior draws.",
+    ),
+    "unresolved": Status(
+        "RB at the hypothesis holds, but the curve does not cover the posterior, so the "
+        "strength and the regions are withheld.",
+        "Take more draws, or pass delta.",
+    ),
+    "r_hat": Status(
+        "The chains disagree, so the draws may not be from the posterior.",
+        "Sample for longer or reparameterise the model, then repeat the call.",
+    ),
+    "low_ess": Status(
+        "The effective sample size is too small for the stated errors to hold.",
+        "Take more draws, then repeat the call.",
+    ),
+    "divergences": Status(
+        "The sampler diverged, so it may have missed part of the posterior.",
+        "Raise target_accept or reparameterise the model, then repeat the call.",
+    ),
+}
+
+LRSE_STATUSES = {
+    "edge": "RB is largest at a bound of the quantity's range.",
+    "beyond": "RB still rises at the end of the range that the draws resolve.",
+    "flat": "RB has no single largest value.",
+}
+
+
+def explain(status: str) -> str:
+    """Return the cause and the cure of a status."""
+    return " ".join(STATUSES.get(status, ("This release does not know the status.",)))
