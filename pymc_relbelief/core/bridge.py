@@ -1,0 +1,219 @@
+"""The mass of a density, by bridge sampling between its draws and many cheap proposals."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+from scipy.stats import qmc
+
+from pymc_relbelief.core.estimates import FEW_CHAINS, MAX_PARETO_K, effective_size, pareto_k
+from pymc_relbelief.core.integers import Histograms
+from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction
+from pymc_relbelief.core.proposal import fit_transport
+
+REPLICATES = 16  # independent shifts of the quasi-random points, for each half of the draws
+QUASI_DIMENSIONS = 32
+WORK = 2.5e8  # array operations for all the proposals, at an effort of 1
+COORDINATE_COST = 60  # of drawing and mapping one coordinate of a proposal
+BLOCK_ELEMENTS = 2**17
+MIN_OVERLAP = 20  # effective terms on each side of the bridge
+MAX_MCSE = 0.3  # beyond this the error of a log is no longer near normal
+
+
+@dataclass(frozen=True)
+class Normalizer:
+    """The log of a density's mass. `pareto_k` is that of the bridge's heavier-tailed terms."""
+
+    log: float
+    mcse: float
+    pareto_k: float
+    trusted: bool
+
+
+@dataclass(frozen=True)
+class _Span:
+    """The bridge on one half of the draws, with its error split by source."""
+
+    log: float
+    proposal_error: float
+    draw_error: float
+    overlap: float
+    pareto_k: float
+
+
+def log_normalizer(
+    density: Density,
+    draws: Draws,
+    rng: np.random.Generator,
+    effort: float = 1.0,
+    region: PointFunction | None = None,
+    progress: Callable[[float], None] = lambda share: None,
+) -> Normalizer:
+    """Estimate the log mass of `density`, or of its part in the boolean `region`.
+
+    Each half of the draws fits the proposal for the other half. `effort` scales the number of
+    proposals, and `progress` is told each share of the work as it is done.
+    """
+    points = np.asarray(draws.points, float)
+    if density.continuous.any():
+        log, scores = density.log_and_gradient(points)
+    else:
+        log, scores = density.log(points), np.zeros_like(points)
+    inside = np.isfinite(log) & (region(points) if region else True)
+    first = _first_half(draws, inside)
+    if min(np.sum(inside & first), np.sum(inside & ~first)) < 8:
+        return Normalizer(np.nan, np.inf, np.inf, False)
+
+    def log_density(at: Array) -> Array:
+        values = density.log(at)
+        return np.where(np.isfinite(values) & (region(at) if region else True), values, -np.inf)
+
+    per_point = density.cost + COORDINATE_COST * points.shape[1]
+    pairs = effort * np.clip(WORK / per_point, 8192, 2**17) / (4 * REPLICATES)
+    power = max(round(np.log2(pairs)), 3)
+    spans = []
+    for fitted, held in ((inside & first, inside & ~first), (inside & ~first, inside & first)):
+        ratio = _Ratio(density, log_density, points[fitted], scores[fitted], log[fitted], effort)
+        proposed = []
+        for block in _uniform_blocks(points.shape[1], power, rng):
+            proposed.append(ratio.at_uniforms(block))
+            progress(len(block) / (2 * REPLICATES * 2**power))
+        at_draws = ratio.at_points(points[held], log[held])
+        spans.append(_span(np.concatenate(proposed), at_draws, held, draws.chains))
+    return _join(spans, int(inside.sum()))
+
+
+class _Ratio:
+    """The log of density over proposal, averaged with its mirror image (Warp-III)."""
+
+    def __init__(
+        self,
+        density: Density,
+        log_density: PointFunction,
+        points: Array,
+        scores: Array,
+        log: Array,
+        effort: float,
+    ) -> None:
+        self.log_density, self.free = log_density, density.continuous
+        integers, reals = points[:, ~self.free], points[:, self.free]
+        self.histograms = Histograms.fit(integers)
+        # The continuous coordinates follow the integers linearly.
+        self.centre = integers.mean(axis=0)
+        design = integers - self.centre
+        gram = design.T @ design + (1.0 + design.shape[1]) * np.eye(design.shape[1])
+        self.slopes = np.linalg.solve(gram, design.T @ (reals - reals.mean(axis=0)))
+        self.transport = fit_transport(
+            reals - design @ self.slopes,
+            scores[:, self.free],
+            log - self.histograms.log(integers),
+            thorough=effort > 0.25,
+        )
+
+    def at_uniforms(self, uniforms: Array) -> Array:
+        count = np.sum(~self.free)
+        integers = self.histograms.draw(uniforms[:, :count])
+        normals = special.ndtri(uniforms[:, count:])
+        both = self._pulled_back(normals, integers), self._pulled_back(-normals, integers)
+        return self._ratio(*both, normals, integers)
+
+    def at_points(self, points: Array, log: Array) -> Array:
+        integers = points[:, ~self.free]
+        reals = points[:, self.free] - (integers - self.centre) @ self.slopes
+        normals, volume = self.transport.to_normals(reals)
+        return self._ratio(log + volume, self._pulled_back(-normals, integers), normals, integers)
+
+    def _pulled_back(self, normals: Array, integers: Array) -> Array:
+        points, volume = self.transport.to_points(normals)
+        if integers.size:
+            reals = points + (integers - self.centre) @ self.slopes
+            points = np.empty((len(reals), len(self.free)))
+            points[:, self.free], points[:, ~self.free] = reals, integers
+        valid = np.isfinite(points).all(axis=1) & np.isfinite(volume)
+        log = np.full(len(points), -np.inf)
+        if valid.any():
+            log[valid] = self.log_density(points if valid.all() else points[valid]) + volume[valid]
+        return log
+
+    def _ratio(self, log: Array, mirrored: Array, normals: Array, integers: Array) -> Array:
+        squares = np.einsum("ij,ij->i", normals, normals) + normals.shape[1] * np.log(2 * np.pi)
+        return np.logaddexp(log, mirrored) - np.log(2) + squares / 2 - self.histograms.log(integers)
+
+
+def _first_half(draws: Draws, inside: Array) -> Array:
+    """Halve each long chain, or else the set of chains, so the halves are nearly independent."""
+    rows = inside.reshape(draws.chains if 0 < draws.chains <= FEW_CHAINS else 1, -1)
+    return (2 * np.cumsum(rows, axis=1) <= rows.sum(axis=1, keepdims=True)).ravel()
+
+
+def _uniform_blocks(dimension: int, power: int, rng: np.random.Generator) -> Iterator[Array]:
+    """Yield REPLICATES randomly shifted Sobol nets of 2**power points, in blocks."""
+    quasi = min(dimension, QUASI_DIMENSIONS)
+    net = (qmc.Sobol(quasi, scramble=False).random_base2(power) * 2**52).astype(np.int64)
+    shifts = rng.integers(2**52, size=(REPLICATES, quasi))
+    total, size = REPLICATES * len(net), max(BLOCK_ELEMENTS // dimension, 64)
+    for start in range(0, total, size):
+        replicate, row = np.divmod(np.arange(start, min(start + size, total)), len(net))
+        leading = ((net[row] ^ shifts[replicate]) + 0.5) / 2**52
+        yield np.hstack([leading, rng.random((len(row), dimension - quasi))])
+
+
+def _span(proposed: Array, drawn: Array, held: Array, chains: int) -> _Span:
+    """Solve Meng and Wong's equation, given the log ratios at the proposals and at the draws."""
+    drawn = np.where(np.isnan(drawn), np.inf, drawn)
+    if not np.isfinite(proposed).any() or not np.isfinite(drawn).any():
+        return _Span(np.nan, np.inf, np.inf, 0.0, np.inf)
+    centre = float(np.median(drawn[np.isfinite(drawn)]))
+    proposed, drawn = proposed - centre, drawn - centre
+    bounded = np.tanh(drawn / 2)
+    size = min(bounded.var() / (_mean_error(bounded, held, chains) ** 2 + 1e-300), len(drawn))
+    odds = np.log(max(size, 1.0) / len(proposed))
+
+    def terms(log: float) -> tuple[Array, Array]:
+        return special.expit(proposed + (odds - log)), special.expit(log - odds - drawn)
+
+    def imbalance(log: float) -> float:
+        upper, lower = terms(log)
+        return float(np.log(upper.mean() + 1e-300) - np.log(lower.mean() + 1e-300) - odds)
+
+    if not imbalance(-200) > 0 > imbalance(200):
+        return _Span(np.nan, np.inf, np.inf, 0.0, np.inf)
+    log = optimize.brentq(imbalance, -200, 200, xtol=1e-8)
+    upper, lower = (values / values.mean() for values in terms(log))
+    # The equation's slope turns an error in either mean into an error in the root.
+    slope = max((imbalance(log - 0.01) - imbalance(log + 0.01)) / 0.02, 1e-6)
+    replicates = upper.reshape(REPLICATES, -1).mean(axis=1)
+    return _Span(
+        centre + log,
+        replicates.std(ddof=1) / np.sqrt(REPLICATES) / slope,
+        _mean_error(lower, held, chains) / slope,
+        min(len(values) / np.mean(values**2) for values in (upper, lower)),
+        # Terms that vary less than their mean cannot be ruled by their tail.
+        max(pareto_k(values) if values.var() > 1 else 0.0 for values in (upper, lower)),
+    )
+
+
+def _mean_error(values: Array, held: Array, chains: int) -> float:
+    """Return the standard error of the mean of `values`, which belong to the draws `held`."""
+    influence = np.zeros(len(held))
+    influence[held] = (values - values.mean()) / len(values)
+    if chains > FEW_CHAINS:
+        return float(np.linalg.norm(influence.reshape(chains, -1).sum(axis=1)))
+    return float(np.linalg.norm(influence) * np.sqrt(len(held) / effective_size(influence, chains)))
+
+
+def _join(spans: list[_Span], draws: int) -> Normalizer:
+    first, second = spans
+    # Each half shapes the other's proposal, so their errors from the draws may be correlated.
+    from_draws = (first.draw_error + second.draw_error) / 2
+    from_proposals = np.hypot(first.proposal_error, second.proposal_error) / 2
+    # A region that holds one draw's share of the mass may have been missed by both samples.
+    mcse = float(np.linalg.norm([from_draws, from_proposals, 1 / draws]))
+    gap = abs(first.log - second.log) / 2
+    shape = max(first.pareto_k, second.pareto_k)
+    overlap = min(first.overlap, second.overlap)
+    trusted = gap < 5 * mcse and mcse < MAX_MCSE and overlap >= MIN_OVERLAP
+    # The terms are bounded, so a heavy tail matters only while few of them carry the mean.
+    trusted &= shape < MAX_PARETO_K or overlap >= 10 * MIN_OVERLAP
+    return Normalizer((first.log + second.log) / 2, max(mcse, gap / 2), shape, bool(trusted))

@@ -1,0 +1,310 @@
+"""Hamiltonian Monte Carlo on many chains at once, preconditioned by the chains themselves."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import stats
+
+from pymc_relbelief.core.gaussian import Gaussian, central_range, fit_gaussian
+from pymc_relbelief.core.laws import Array, Density, Draws
+
+TARGET_ACCEPTANCE = 0.75
+MAX_LEAPS = 24
+MAX_SETTLING_ROUNDS = 150
+MAX_MIXING_ROUND = 64
+EXPLOSION = 1e13
+JUMP_FREEDOM = 3.0
+
+
+class ImproperDensity(ValueError):
+    """The chains spread without limit, so the density has no finite mass."""
+
+
+@dataclass(frozen=True)
+class State:
+    """One point a chain, with the log density and its gradient there."""
+
+    points: Array
+    log: Array
+    gradient: Array
+    step: float
+
+    def take(self, rows: Array) -> "State":
+        """Select or repeat chains."""
+        return State(self.points[rows], self.log[rows], self.gradient[rows], self.step)
+
+    def accept(self, other: "State", log_ratio: Array, rng: np.random.Generator) -> "State":
+        """Move each chain to `other` with the Metropolis probability."""
+        moved = -rng.standard_exponential(len(log_ratio)) < log_ratio
+        return State(
+            np.where(moved[:, None], other.points, self.points),
+            np.where(moved, other.log, self.log),
+            np.where(moved[:, None], other.gradient, self.gradient),
+            self.step,
+        )
+
+
+def advance(
+    density: Density,
+    points: Array,
+    rng: np.random.Generator,
+    iterations: int,
+    step: float | None = None,
+) -> State:
+    """Move chains that are already near `density`, tuning the step as they go."""
+    state = _evaluate(density, np.asarray(points, float), step or _first_step(density))
+    kernel = _Kernel(density, [state])
+    for _ in range(iterations):
+        state = kernel.move(state, rng, adapt=1.0)
+    return state
+
+
+def sample(
+    density: Density, starts: Array, count: int, rng: np.random.Generator
+) -> tuple[Draws, bool]:
+    """Warm up from `starts`, then return at least `count` draws and whether the chains mixed."""
+    chains = 128 if density.cost < 2e4 else 64 if density.cost < 2e5 else 32
+    state = _settle(density, _scatter(density, starts, chains, rng), rng)
+    history, length, mixed = [state], 4, False
+    tails = _Tails(density)
+    while not mixed and length <= MAX_MIXING_ROUND:
+        if tails.tame(history):
+            density = tails.density()
+            history = [_evaluate(density, past.points, _first_step(density)) for past in history]
+            state = history[-1]
+        kernel = _Kernel(density, history[:: 1 + len(history) // 17], lengthen=length > 8)
+        history = [state]
+        for iteration in range(length):
+            history.append(kernel.move(history[-1], rng, adapt=(1 + iteration) ** -0.5))
+        mixed = _forgotten(state, history[-1]) and _steady(density, state, history[-1])
+        mixed &= not tails.heavy(history).any()
+        state = history[-1] if mixed else _replace_stuck(history[-1], rng, state)
+        length *= 2
+    thinning = min(max(length // 16, 1), 4)
+    kept = []
+    for _ in range(-(-count // chains)):
+        for _ in range(thinning):
+            state = kernel.move(state, rng, adapt=0.0)
+        kept.append(state.points)
+    points = np.stack(kept, axis=1).reshape(-1, state.points.shape[1])
+    return Draws(tails.restore(points), chains), mixed
+
+
+class _Tails:
+    """Samples heavy-tailed coordinates on an arcsinh scale, where their tails are short."""
+
+    def __init__(self, original: Density) -> None:
+        self.original = original
+        self.columns, self.centre, self.width = np.zeros(0, int), np.zeros(0), np.zeros(0)
+
+    def heavy(self, history: list[State]) -> Array:
+        """Mark the untamed coordinates whose outliers are far out and barely pulled back."""
+        points = np.concatenate([state.points for state in history])
+        gradient = np.concatenate([state.gradient for state in history])
+        low, middle, high = np.quantile(points, [0.25, 0.5, 0.75], axis=0)
+        far = np.abs(points - middle) > 2.5 * (high - low)
+        pull = np.sum(far * gradient * (middle - points), axis=0) / np.maximum(far.sum(axis=0), 1)
+        heavy = self.original.continuous & (far.mean(axis=0) > 0.015) & (pull < 4) & (high > low)
+        heavy[self.columns] = False
+        return heavy
+
+    def tame(self, history: list[State]) -> bool:
+        """Change the scale of newly found heavy tails, in the points of `history` too."""
+        found = np.flatnonzero(self.heavy(history))
+        low, middle, high = np.quantile(history[-1].points[:, found], [0.25, 0.5, 0.75], axis=0)
+        width = np.maximum(high - low, 1e-100)
+        for state in history:
+            state.points[:, found] = np.arcsinh((state.points[:, found] - middle) / width)
+        self.columns = np.append(self.columns, found)
+        self.centre, self.width = np.append(self.centre, middle), np.append(self.width, width)
+        return bool(len(found))
+
+    def restore(self, points: Array) -> Array:
+        points = points.copy()
+        points[:, self.columns] = self.centre + self.width * np.sinh(points[:, self.columns])
+        return points
+
+    def density(self) -> Density:
+        def volume(points: Array) -> Array:
+            return np.log(np.cosh(points[:, self.columns])).sum(axis=1)
+
+        def log_and_gradient(points: Array) -> tuple[Array, Array]:
+            log, gradient = self.original.log_and_gradient(self.restore(points))
+            gradient, tamed = gradient.copy(), points[:, self.columns]
+            gradient[:, self.columns] *= self.width * np.cosh(tamed)
+            gradient[:, self.columns] += np.tanh(tamed)
+            return log + volume(points), gradient
+
+        return replace(
+            self.original,
+            log=lambda points: self.original.log(self.restore(points)) + volume(points),
+            log_and_gradient=log_and_gradient,
+        )
+
+
+class _Kernel:
+    """Each half of the chains is tuned on the other, so that no point steers its own move."""
+
+    def __init__(self, density: Density, history: list[State], lengthen: bool = False) -> None:
+        self.density, self.free = density, density.continuous
+        self.duration = 3.0 if lengthen else 1.5
+        middle = len(history[0].points) // 2
+        self.halves = [slice(0, middle), slice(middle, None)]
+        self.fits = [
+            fit_gaussian(
+                np.concatenate([state.points[half][:, self.free] for state in history]),
+                np.concatenate([state.gradient[half][:, self.free] for state in history]),
+            )
+            for half in self.halves[::-1]
+        ]
+        self.integers = np.flatnonzero(~self.free)
+        self.strides = 1.0 + history[-1].points[:, self.integers].std(axis=0)
+
+    def move(self, state: State, rng: np.random.Generator, adapt: float) -> State:
+        if self.free.any():
+            state = self._glide(state, rng, adapt)
+            if self.free.sum() <= 16:
+                state = self._jump(state, rng)
+        return self._hop(state, rng) if len(self.integers) else state
+
+    def _apply(self, method: Callable[[Gaussian, Array], Array], rows: Array) -> Array:
+        pairs = zip(self.fits, self.halves, strict=True)
+        return np.concatenate([method(fit, rows[half]) for fit, half in pairs])
+
+    def _glide(self, state: State, rng: np.random.Generator, adapt: float) -> State:
+        chains = len(state.points)
+        # A few much shorter steps free the chains that sit where the curvature is high.
+        steps = state.step * rng.uniform(0.6, 1.3, (chains, 1))
+        steps *= np.where(rng.random((chains, 1)) < 0.15, 10 ** -rng.uniform(0, 2, (chains, 1)), 1)
+        momentum = rng.standard_normal((chains, self.free.sum()))
+        energy = 0.5 * np.sum(momentum**2, axis=1) - state.log
+        end, alive = state, np.ones(chains, bool)
+        force = self._apply(Gaussian.whiten_scores, state.gradient[:, self.free])
+        for _ in range(min(int(np.ceil(self.duration / state.step)), MAX_LEAPS)):
+            momentum += 0.5 * steps * force
+            points = end.points.copy()
+            points[:, self.free] += steps * self._apply(Gaussian.spread, momentum)
+            alive &= np.isfinite(points).all(axis=1)
+            end = _evaluate(self.density, np.where(alive[:, None], points, state.points), 0.0)
+            force = self._apply(Gaussian.whiten_scores, end.gradient[:, self.free])
+            momentum += 0.5 * steps * force
+        gain = energy - 0.5 * np.sum(momentum**2, axis=1) + end.log
+        gain = np.where(alive & ~np.isnan(gain), gain, -np.inf)
+        # A shorter step does not keep a trajectory from ending beyond a wall.
+        inside = np.isfinite(end.log)
+        counted = gain[inside] if inside.mean() > 0.3 else gain
+        miss = np.exp(np.minimum(counted, 0)).mean() - TARGET_ACCEPTANCE
+        step = float(np.clip(state.step * np.exp(2 * adapt * miss), 1e-12, 1.3))
+        return replace(state.accept(end, gain, rng), step=step)
+
+    def _jump(self, state: State, rng: np.random.Generator) -> State:
+        """Propose afresh from a Student t: gradients are slow to cross a heavy tail."""
+        chains, dimension = len(state.points), self.free.sum()
+        fresh = rng.standard_normal((chains, dimension))
+        fresh /= np.sqrt(rng.chisquare(JUMP_FREEDOM, (chains, 1)) / JUMP_FREEDOM)
+        present = self._apply(Gaussian.whiten, state.points[:, self.free])
+        points = state.points.copy()
+        points[:, self.free] += self._apply(Gaussian.spread, fresh - present)
+        end = _evaluate(self.density, points, state.step)
+        far, near = (np.log(JUMP_FREEDOM + np.sum(z**2, axis=1)) for z in (fresh, present))
+        gain = end.log - state.log + (JUMP_FREEDOM + dimension) / 2 * (far - near)
+        return state.accept(end, gain, rng)
+
+    def _hop(self, state: State, rng: np.random.Generator) -> State:
+        chains = len(state.points)
+        for _ in range(min(2 * len(self.integers), 32)):
+            which = rng.integers(len(self.integers), size=chains)
+            jumps = np.ceil(self.strides[which] ** rng.uniform(-0.5, 1.5, chains) - 0.9)
+            points = state.points.copy()
+            signs = rng.choice([-1, 1], chains)
+            points[np.arange(chains), self.integers[which]] += signs * np.maximum(jumps, 1)
+            end = State(points, _finite(self.density.log(points)), state.gradient, state.step)
+            state = state.accept(end, end.log - state.log, rng)
+        return _evaluate(self.density, state.points, state.step)
+
+
+def _finite(log: Array) -> Array:
+    return np.where(np.isfinite(log), log, -np.inf)
+
+
+def _evaluate(density: Density, points: Array, step: float) -> State:
+    if not density.continuous.any():
+        return State(points, _finite(density.log(points)), np.zeros_like(points), step)
+    log, gradient = density.log_and_gradient(points)
+    usable = np.isfinite(gradient) & np.isfinite(log)[:, None]
+    return State(points, _finite(log), np.where(usable, gradient, 0.0), step)
+
+
+def _first_step(density: Density) -> float:
+    return float(max(density.continuous.sum(), 1) ** -0.25)
+
+
+def _scatter(density: Density, starts: Array, chains: int, rng: np.random.Generator) -> State:
+    """Give every chain a start of its own at which the density is positive."""
+    starts = np.asarray(starts, float)[rng.permutation(len(starts))[: 16 * chains]]
+    starts = starts[np.isfinite(density.log(starts))]
+    if not len(starts):
+        raise ValueError("The density is zero at every starting point.")
+    state = _evaluate(density, starts[np.arange(chains) % len(starts)], _first_step(density))
+    low, high = central_range(state.points)
+    tied = density.continuous & ((high == low) | (len(starts) < chains))
+    width = tied * np.where(high > low, high - low, 0.1)
+    for shrink in (1e-8, 1e-4, 1e-2, 0.3) if tied.any() else ():
+        noise = shrink * width * rng.standard_normal(state.points.shape)
+        end = _evaluate(density, state.points + noise, state.step)
+        state = state.accept(end, end.log - state.log + len(width), rng)
+    return state
+
+
+def _settle(density: Density, state: State, rng: np.random.Generator) -> State:
+    """Refit after every move, until the chains' level and spread stop drifting."""
+    limit = EXPLOSION * np.maximum(_widths(density, state), 1)
+    history = [state]
+    memory = 3 if len(limit) < 128 else 0  # a fit's time grows as the cube of its rank
+    for _ in range(MAX_SETTLING_ROUNDS):
+        kernel = _Kernel(density, history[-1 - min(len(history) // 4, memory) :])
+        state = _replace_stuck(kernel.move(state, rng, adapt=1.0), rng)
+        if np.any(_widths(density, state) > limit):
+            raise ImproperDensity("The density is improper: its draws spread without limit.")
+        history.append(state)
+        if len(history) > 3 and _steady(density, history[-4], state):
+            break
+    return state
+
+
+def _widths(density: Density, state: State) -> Array:
+    low, high = central_range(state.points[:, density.continuous])
+    return high - low
+
+
+def _steady(density: Density, before: State, after: State) -> bool:
+    noise = len(after.log) ** -0.5
+    low, high = central_range(after.log)
+    drift = abs(np.median(after.log) - np.median(before.log))
+    growth = np.abs(np.log(_widths(density, after) / _widths(density, before)))
+    return bool(drift <= 2 * noise * (high - low) + 1e-9 and np.all(growth < 9 * noise))
+
+
+def _forgotten(before: State, after: State) -> bool:
+    """Tell whether no coordinate, nor the log density, remembers where its chain was."""
+    first, last = (
+        stats.rankdata(np.column_stack([state.points, state.log]), axis=0)
+        for state in (before, after)
+    )
+    chains, columns = first.shape
+    # Over the variance of untied ranks, so that a nearly constant integer counts for little.
+    memory = np.mean((first - first.mean()) * (last - last.mean()), axis=0) * 12 / chains**2
+    return bool(memory.max() < 0.15 + np.sqrt(2 * np.log(2 * columns) / chains))
+
+
+def _replace_stuck(state: State, rng: np.random.Generator, before: State | None = None) -> State:
+    """Restart the chains that lag far below the rest, or have not moved since `before`."""
+    low, high = np.quantile(state.log, [0.4, 0.9])
+    stuck = state.log < low - 12 - 4 * (high - low)
+    if before is not None:
+        frozen = np.all(state.points == before.points, axis=1)
+        stuck |= frozen & (frozen.mean() < 0.1)
+    rows = np.arange(len(stuck))
+    rows[stuck] = rng.choice(rows[~stuck], stuck.sum())
+    return state.take(rows)
