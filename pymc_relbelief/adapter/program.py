@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pytensor
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.blockwise import Blockwise
@@ -116,3 +117,21 @@ def _promote(data: Any) -> Any:
 
 def _loops(node: Apply) -> bool:
     return isinstance(node.op, Blockwise) and node.op.gufunc_spec is None
+
+
+class LoopedProgram(Program):
+    """A compiled function called point by point, for graphs that hold a loop of their own."""
+
+    def __init__(self, inputs: Mapping[str, Variable], outputs: Sequence[Variable]) -> None:
+        used = set(ancestors(outputs))
+        self._inputs = {name: variable for name, variable in inputs.items() if variable in used}
+        self._function = pytensor.function(list(self._inputs.values()), outputs, trust_input=True)
+        self._chunk, self._cost = 256, 4.0 * LOOP_COST
+
+    def _run(self, arrays: Mapping[str, Array], *_: Any) -> list[Array]:  # type: ignore[override]
+        columns = [(arrays[name], variable.dtype) for name, variable in self._inputs.items()]
+        rows = [
+            self._function(*(np.array(column[row], dtype) for column, dtype in columns))
+            for row in range(len(next(iter(arrays.values()))))
+        ]
+        return [_promote(np.stack(output)) for output in zip(*rows, strict=True)]

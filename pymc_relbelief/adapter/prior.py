@@ -1,0 +1,127 @@
+"""Draws from the prior that was fitted, which is not always the one that PyMC simulates."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+from pytensor.graph.traversal import ancestors
+
+from pymc_relbelief.adapter.simulation import Simulator, is_flat, lacks_sampler, random_ancestors
+from pymc_relbelief.adapter.space import Space, flatten
+from pymc_relbelief.adapter.view import ModelView
+from pymc_relbelief.core.laws import Array, Density, Draws
+
+MIN_DRAWS = 4000
+WORK_PER_DRAW = 200  # array operations; dearer models get fewer draws than were asked for
+REJECTION_WORK = 1e8
+CHAINS = 128
+
+
+@dataclass(frozen=True)
+class Prior:
+    """The joint prior of some free variables and of all that shapes it."""
+
+    space: Space
+    density: Density
+    draws: Draws
+
+
+def depends_on_data(view: ModelView, names: Collection[str]) -> bool:
+    """Whether an observed variable is a parent of these, so that their prior has no density."""
+    factors = [view.factors[name] for name in view.prior_closure(names)]
+    return not set(view.model.observed_RVs).isdisjoint(ancestors(factors))
+
+
+def draw_prior(
+    view: ModelView,
+    names: Collection[str],
+    count: int,
+    rng: np.random.Generator,
+    exact_count: bool = False,
+) -> Prior:
+    """Draw the named free variables from the true prior.
+
+    Unless `exact_count` is set, a large model gets fewer than `count` draws, but at least 4,000.
+    A prior that cannot be simulated is sampled by MCMC, and then `draws.chains` is set.
+    """
+    factors = view.prior_closure(names)
+    variables = {name: view.free[name] for name in factors if name in view.free}
+    potentials = [name for name in factors if name not in view.free]
+    weighted = view.free_ancestors(view.factors[name] for name in potentials)
+    if flat := [name for name, rv in variables.items() if is_flat(rv) and name not in weighted]:
+        raise _improper(flat)
+
+    if any(map(lacks_sampler, random_ancestors(list(variables.values())))):
+        return _sample_prior(view, factors, None, count, rng)
+    simulate = Simulator(list(variables.values()), {})
+    cost = simulate.cost({})
+    if not exact_count:
+        count = min(count, max(int(count * WORK_PER_DRAW / cost), MIN_DRAWS))
+    restricted = [name for name in variables if view.restricts(name)]
+
+    def attempt(size: int) -> tuple[Space, Array]:
+        values = dict(zip(variables, simulate({}, size, rng), strict=True))
+        unconstrained = view.unconstrain(values)
+        space = Space.of(unconstrained)
+        points = space.pack(unconstrained)
+        valid = np.isfinite(points).all(axis=1)
+        if restricted:
+            # A transform conditions the joint prior, so whole draws are rejected.
+            back = view.constrain(space, points)
+            drawn, kept = (flatten([arrays[n] for n in restricted]) for arrays in (values, back))
+            valid &= np.isclose(drawn, kept, rtol=1e-4).all(axis=1)
+        return space, points if valid.all() else points[valid]
+
+    space, points = attempt(count)
+    if len(points) < count / 1000 + 2:
+        return _sample_prior(view, factors, None, count, rng)
+    if potentials:
+        weight = view.density(space, potentials).log
+        log_weights = weight(points)
+        allowed = np.isfinite(log_weights)
+        if not allowed.any() or np.ptp(log_weights[allowed]) > 0:
+            # Only a Potential that is a pure constraint can be met by rejection.
+            order = np.argsort(-log_weights - rng.gumbel(size=len(points)))
+            starts = points[order[: min(CHAINS, allowed.sum())]]
+            return _sample_prior(view, factors, starts if len(starts) else None, count, rng)
+        points = points[allowed]
+    wanted = count if exact_count else min(count, 4 * MIN_DRAWS)
+    if len(points) < wanted and wanted * count / len(points) * cost > REJECTION_WORK:
+        return _sample_prior(view, factors, points[:CHAINS], count, rng)
+    while len(points) < wanted:
+        more = attempt(count)[1]
+        points = np.concatenate([points, more[np.isfinite(weight(more))] if potentials else more])
+    return Prior(space, view.density(space, factors), Draws(points[:count]))
+
+
+def _sample_prior(
+    view: ModelView, factors: list[str], starts: Array | None, count: int, rng: np.random.Generator
+) -> Prior:
+    from pymc_relbelief.core.sampler import ImproperDensity, sample
+
+    initial = view.model.initial_point(random_seed=int(rng.integers(2**32)))
+    arrays = {n: initial[view.value_vars[n].name][None] for n in factors if n in view.free}
+    space = Space.of(arrays)
+    density = view.density(space, factors)
+    if starts is None or len(starts) < CHAINS:
+        centres = space.pack(arrays) if starts is None else starts
+        centres = np.resize(centres, (CHAINS, centres.shape[1]))
+        starts = centres + rng.uniform(-0.5, 0.5, centres.shape) * space.continuous
+        starts = np.where(np.isfinite(density.log(starts))[:, None], starts, centres)
+    try:
+        draws, converged = sample(density, starts, min(count, 4 * MIN_DRAWS), rng)
+    except ImproperDensity:
+        raise _improper(space.names) from None
+    if not converged:
+        raise ValueError(
+            f"The prior of {', '.join(space.names)} cannot be simulated, and sampling it did not "
+            "converge: it may be improper. Write it with distributions that PyMC can draw from."
+        )
+    return Prior(space, density, draws)
+
+
+def _improper(names: list[str]) -> ValueError:
+    return ValueError(
+        f"The prior of {', '.join(names)} is improper, so the evidence is not defined. "
+        "Give it a proper prior and sample again."
+    )

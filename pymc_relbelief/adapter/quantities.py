@@ -1,0 +1,189 @@
+"""Select the user's quantities, label their elements, and evaluate them on points."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors, graph_inputs
+
+from pymc_relbelief.adapter.graphs import BatchedGraph, as_tensor
+from pymc_relbelief.adapter.program import Program
+from pymc_relbelief.adapter.simulation import random_ancestors
+from pymc_relbelief.adapter.space import Space, flatten
+from pymc_relbelief.adapter.view import ModelView
+from pymc_relbelief.core.laws import Array, Density, Draws, Law
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A named expression in the model's variables, with labels for the axes that have them."""
+
+    name: str
+    expression: Variable
+    dims: Sequence[str | None]
+    coords: Mapping[str, Sequence]
+
+    @property
+    def kind(self) -> str:
+        """What the type alone tells: "boolean", "discrete" or "continuous"."""
+        return {"b": "boolean", "f": "continuous"}.get(np.dtype(self.expression.dtype).kind, "discrete")
+
+
+def variable_names(view: ModelView) -> list[str]:
+    """Name the variables that a user can select."""
+    model = view.model
+    return [v.name for v in (*model.free_RVs, *model.deterministics, *model.observed_RVs)]
+
+
+def named_quantity(view: ModelView, name: str) -> Quantity:
+    """Return a variable of the model, as the user sees it in the posterior."""
+    reported = view.bambi.reported_variables() if view.bambi else {}
+    variable = reported.get(name, view.model.named_vars[name])
+    dims = view.model.named_vars_to_dims.get(name) or ()
+    return Quantity(name, as_tensor(variable), dims, view.model.coords)
+
+
+def expression_quantity(view: ModelView, label: str, expression: Any) -> Quantity:
+    """Wrap an expression that the user wrote in the model's variables."""
+    if not isinstance(expression, Variable):
+        raise TypeError(
+            f"{label!r} must be a PyTensor expression in the model's variables, such as "
+            f"model['a'] - model['b'], not {type(expression).__name__}. Strings are never "
+            "evaluated, and equality is written pm.math.eq(a, b)."
+        )
+    known = set(view.factors.values())
+    for variable in random_ancestors([expression], list(known)):
+        if variable.name in view.factors:
+            raise ValueError(f"{label!r} uses the variable {variable.name} of a different model.")
+    if loose := [
+        v for v in graph_inputs([expression]) if not (isinstance(v, Constant) or hasattr(v, "container"))
+    ]:
+        raise ValueError(f"{label!r} depends on {loose[0]}, which is not a variable of the model.")
+    dims = getattr(expression.type, "dims", None)
+    if dims is None and view.model.named_vars.get(expression.name) is expression:
+        dims = view.model.named_vars_to_dims.get(expression.name)
+    return Quantity(label, as_tensor(expression), dims or (), view.model.coords)
+
+
+def distance_from_zero(quantity: Quantity) -> Quantity:
+    """Return the Euclidean length of a vector."""
+    vector = quantity.expression.astype("float64")
+    return Quantity(quantity.name, pt.sqrt(pt.sum(vector**2)), (), {})
+
+
+def is_predictive(view: ModelView, quantity: Quantity, fitted: Sequence[str]) -> bool:
+    """Whether the quantity is still random once the `fitted` free variables are known."""
+    return bool(random_ancestors([quantity.expression], [view.free[name] for name in fitted]))
+
+
+def depends_on(view: ModelView, names: Sequence[str], data: Sequence[str]) -> bool:
+    """Whether any of these free variables depends on any of the named data."""
+    found = set(ancestors([view.free[name] for name in names]))
+    return any(view.model.named_vars.get(name) in found for name in data)
+
+
+def element_labels(
+    name: str,
+    shape: Sequence[int],
+    dims: Sequence[Any],
+    coords: Mapping[Any, Any],
+    selection: Mapping[str, Any],
+) -> dict[int, str]:
+    """Label the selected elements as `az.summary` does, keyed by their flat index."""
+    axes = []
+    for size, dim in itertools.zip_longest(shape, dims[: len(shape)]):
+        labels = coords.get(dim) if dim is not None else None
+        labels = list(range(size) if labels is None or len(labels) != size else labels)
+        dim = dim or f"{name}_dim_{len(axes)}"
+        wanted = selection.get(dim, labels)
+        wanted = list(wanted) if np.ndim(wanted) else [wanted]
+        places = {label: place for place, label in enumerate(labels)}
+        if dim not in selection:
+            axes.append(list(enumerate(labels)))
+        elif missing := [label for label in wanted if label not in places]:
+            raise ValueError(f"coords asks for {missing[0]!r}, which is not a label of {dim}.")
+        else:
+            axes.append([(places[label], label) for label in wanted])
+    if not axes:
+        return {0: name}
+    strides = np.cumprod([1, *shape[:0:-1]])[::-1].tolist()
+    elements = {}
+    for element in itertools.product(*axes):
+        index = sum(stride * place for stride, (place, _) in zip(strides, element, strict=True))
+        elements[index] = f"{name}[{', '.join(str(label) for _, label in element)}]"
+    if len(set(elements.values())) < len(elements):
+        raise ValueError(f"The coordinate labels of {name} repeat, so its rows would collide.")
+    return elements
+
+
+def margin(event: Variable) -> Variable | None:
+    """Return a continuous expression that is positive just where the event holds, if any."""
+    node = event.owner
+    if node is None:
+        return None
+    name = type(getattr(node.op, "scalar_op", node.op)).__name__
+    if name in ("GT", "GE", "LT", "LE"):
+        left, right = node.inputs if name[0] == "G" else node.inputs[::-1]
+        return left - right if (left - right).dtype.startswith("float") else None
+    inner = [margin(variable) for variable in node.inputs if variable.dtype == "bool"]
+    if not inner or any(part is None for part in inner):
+        return None
+    if name in ("AND", "Mul", "OR"):
+        return (pt.max if name == "OR" else pt.min)(pt.stack(pt.broadcast_arrays(*inner)), axis=0)
+    if type(node.op).__name__ in ("All", "Any"):
+        return (pt.min if type(node.op).__name__ == "All" else pt.max)(inner[0], axis=node.op.axis)
+    if name == "Invert":
+        return pt.neg(inner[0])
+    if name == "MakeVector":
+        return pt.stack(inner)
+    if name in ("Identity", "ViewOp", "DimShuffle", "Subtensor", "Join"):
+        parts = iter(inner)
+        inputs = [next(parts) if v.dtype == "bool" else v for v in node.inputs]
+        return inner[0] if name in ("Identity", "ViewOp") else node.op(*inputs)
+    return None
+
+
+class QuantityFunction:
+    """An expression as a batched function of unconstrained points."""
+
+    def __init__(self, view: ModelView, expression: Variable) -> None:
+        self._graph = BatchedGraph(view.in_values([expression]), view.value_vars)
+        self._program = self._graph.program()
+        self._needs = view.free_ancestors([expression])
+        self._gradient_program: Callable[[], Program] = cache(self._build_gradient)
+
+    def _build_gradient(self) -> Program:
+        weights = pt.dvector()
+        total = pt.sum(self._graph.outputs[0].ravel() * weights)
+        return self._graph.gradient(total, self._needs, __weights__=weights)
+
+    def shape(self, space: Space, points: Array) -> tuple[int, ...]:
+        """Return the shape of the expression."""
+        return self._program(space.unpack(points[:1]))[0].shape[1:]
+
+    def law(self, space: Space, density: Density, draws: Draws, elements: Sequence[int]) -> Law:
+        """Attach the given flat elements of the expression to a prior or a posterior."""
+        size = int(np.prod(self.shape(space, draws.points)))
+        columns = slice(None) if list(elements) == list(range(size)) else list(elements)
+
+        def select(outputs: list[Array]) -> list[Array]:
+            return [outputs[0].reshape(len(outputs[0]), -1)[:, columns].astype(float, copy=False)]
+
+        def quantity(points: Array) -> Array:
+            return self._program(space.unpack(points), reducer=select)[0]
+
+        def gradient(points: Array, index: int) -> tuple[Array, Array]:
+            weights = np.broadcast_to(np.arange(size) == elements[index], (len(points), size))
+            arrays = {**space.unpack(points), "__weights__": weights.astype(float)}
+            value, *parts = self._gradient_program()(arrays)
+            result = np.zeros(points.shape)
+            for name, part in zip(self._needs, parts, strict=True):
+                result[:, space.columns[name]] = flatten([part])
+            return value, result
+
+        return Law(density, draws, quantity, gradient, quantity(draws.points))

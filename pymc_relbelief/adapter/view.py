@@ -1,0 +1,193 @@
+"""A PyMC model as batched densities on unconstrained points."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.logprob.transforms import CircularTransform, Transform
+from pymc.logprob.utils import replace_rvs_by_values
+from pymc.model import Model
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from pymc_relbelief.adapter.bambi import BambiModel, is_bambi
+from pymc_relbelief.adapter.graphs import BatchedGraph, as_tensor
+from pymc_relbelief.adapter.program import Program
+from pymc_relbelief.adapter.space import Space, flatten
+from pymc_relbelief.core.laws import Array, Density
+
+ROLES = ("prior", "likelihood")
+
+
+def find_model(model: Any) -> Any:
+    """Return the given model, else the one in context, else None."""
+    return Model.get_context(error_if_none=False) if model is None else model
+
+
+def view_model(model: Any, potentials: Mapping[str, str] | None = None) -> "ModelView":
+    """Check a PyMC or Bambi model, by default the one in context, and wrap it."""
+    model = find_model(model)
+    if model is None:
+        raise TypeError("This needs the model: pass model=, or call it inside `with model:`.")
+    bambi = BambiModel(model) if is_bambi(model) else None
+    model = bambi.pymc if bambi else model
+    if not hasattr(model, "free_RVs"):
+        raise TypeError(f"model must be a PyMC or Bambi model, not {type(model).__name__}.")
+    model = model.root
+    if not model.free_RVs:
+        raise ValueError("The model has no free variables.")
+    return ModelView(model, _check_potentials(model, potentials or {}), bambi)
+
+
+def _check_potentials(model: Model, declared: Mapping[str, str]) -> dict[str, str]:
+    names = [potential.name for potential in model.potentials]
+    for name, role in declared.items():
+        if name not in names:
+            raise ValueError(f"potentials names {name!r}, but the model's Potentials are {names}.")
+        if role not in ROLES:
+            raise ValueError(f"potentials[{name!r}] must be one of {ROLES}, not {role!r}.")
+    if missing := [name for name in names if name not in declared]:
+        line = {name: declared.get(name, "prior") for name in names}
+        raise ValueError(
+            f"The evidence depends on whether each Potential ({', '.join(missing)}) belongs to the "
+            f"prior or to the likelihood. Add the argument\n    potentials={line!r}\n"
+            "and write 'likelihood' for any that involves the data."
+        )
+    return dict(declared)
+
+
+class ModelView:
+    """A model's log density as named factors: one for each random variable and Potential."""
+
+    def __init__(
+        self,
+        model: Model,
+        potentials: Mapping[str, str],
+        bambi: BambiModel | None = None,
+        transforms: Mapping[Variable, Transform] | None = None,
+    ) -> None:
+        self.model, self.potentials, self.bambi = model, potentials, bambi
+        self.transforms = {**model.rvs_to_transforms, **(transforms or {})}
+        self.free = {rv.name: rv for rv in model.free_RVs}
+        self.value_vars = {name: model.rvs_to_values[rv] for name, rv in self.free.items()}
+        self.factors = {v.name: v for v in (*model.free_RVs, *model.observed_RVs, *model.potentials)}
+        self.prior_factors = [n for n in self.factors if n in self.free or self.is_prior_potential(n)]
+        self.likelihood_factors = [name for name in self.factors if name not in self.prior_factors]
+        self._transform_program = cache(self._build_transform_program)
+
+    def is_prior_potential(self, name: str) -> bool:
+        """Whether the factor is a Potential that the user assigned to the prior."""
+        return self.potentials.get(name) == "prior"
+
+    def restricts(self, name: str) -> bool:
+        """Whether a free variable has a transform that may cut off part of its distribution."""
+        rv = self.free[name]
+        transform = self.model.rvs_to_transforms[rv]
+        default = _default_transform(rv.owner.op, rv)
+        return transform is not None and type(transform) is not type(default)
+
+    def free_ancestors(self, variables: Iterable[Variable]) -> list[str]:
+        """Name the free variables among these variables and their ancestors."""
+        found = set(ancestors(list(variables)))
+        return [name for name, rv in self.free.items() if rv in found]
+
+    def prior_closure(self, names: Collection[str]) -> list[str]:
+        """Name the prior factors that shape the joint prior of the given free variables.
+
+        These are their ancestors, and whatever a restricting transform or a Potential ties to
+        them. The other factors integrate to a constant.
+        """
+        closure = set(self.free_ancestors(self.free[name] for name in names))
+        ties = {
+            name: set(self.free_ancestors([self.factors[name]]))
+            for name in self.prior_factors
+            if name not in self.free or self.restricts(name)
+        }
+        while linked := [name for name, tied in ties.items() if tied & closure]:
+            for name in linked:
+                closure |= {name, *ties.pop(name)}
+        return [name for name in self.prior_factors if name in closure]
+
+    def in_values(self, graphs: Sequence[Variable]) -> list[Variable]:
+        """Rewrite graphs of random variables as graphs of unconstrained values and data."""
+        return replace_rvs_by_values(
+            list(graphs), rvs_to_values=self.model.rvs_to_values, rvs_to_transforms=self.transforms
+        )
+
+    @cached_property
+    def _factor_graph(self) -> BatchedGraph:
+        rvs = self.model.free_RVs + self.model.observed_RVs
+        logps = transformed_conditional_logp(
+            rvs, rvs_to_values=self.model.rvs_to_values, rvs_to_transforms=self.transforms
+        )
+        for index, (name, rv) in enumerate(self.free.items()):
+            if isinstance(self.transforms[rv], CircularTransform):
+                # The density repeats along the real line. One turn of it is a distribution.
+                inside = pt.abs(self.value_vars[name]) <= np.pi
+                logps[index] = pt.switch(inside, logps[index], -np.inf)
+        if self.model.potentials:
+            logps += self.in_values(self.model.potentials)
+        return BatchedGraph(logps, self.value_vars)
+
+    def density(self, space: Space, factors: Collection[str] | None = None) -> Density:
+        """Return the product of the named factors, by default all: the unnormalised posterior."""
+        graph = self._factor_graph
+        indices = [i for i, name in enumerate(self.factors) if factors is None or name in factors]
+        program = graph.program(indices)
+
+        @cache
+        def gradient_program() -> Program:
+            return graph.gradient(sum(graph.outputs[i].sum() for i in indices), space.names)
+
+        def log(points: Array) -> Array:
+            return _valid(program(space.unpack(points), reducer=_total)[0])
+
+        def log_and_gradient(points: Array) -> tuple[Array, Array]:
+            value, *gradients = gradient_program()(space.unpack(points))
+            return _valid(value), flatten(gradients)
+
+        def summands(points: Array) -> Array:
+            return flatten(program(space.unpack(points)))
+
+        cost = program.cost(space.unpack(np.zeros((1, len(space.continuous)))))
+        return Density(log, log_and_gradient, space.continuous, cost, summands)
+
+    def unconstrain(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        """Map batches of free variables to unconstrained values; NaN where they break a transform."""
+        transformed = tuple(name for name in values if self.transforms[self.free[name]] is not None)
+        result = dict(values)
+        if transformed:
+            # A draw that has rounded onto its bound is still a valid draw.
+            inside = {name: np.where(values[name] == 0, 1e-300, values[name]) for name in transformed}
+            arrays = self._transform_program(transformed, True)({**values, **inside})
+            for name, array in zip(transformed, arrays, strict=True):
+                result[name] = np.nan_to_num(array, nan=np.nan, posinf=37, neginf=-37)
+        return result
+
+    def constrain(self, space: Space, points: Array) -> dict[str, Array]:
+        """Map points to batches of the free variables."""
+        arrays = self._transform_program(tuple(space.names), False)(space.unpack(points))
+        return dict(zip(space.names, arrays, strict=True))
+
+    def _build_transform_program(self, names: tuple[str, ...], forward: bool) -> Program:
+        rvs = [self.free[name] for name in names]
+        if not forward:
+            return BatchedGraph(self.in_values(rvs), self.value_vars).program()
+        outputs = [self.transforms[rv].forward(rv, *rv.owner.inputs) for rv in rvs]
+        observed = {rv: self.model.rvs_to_values[rv] for rv in self.model.observed_RVs}
+        if not observed.keys().isdisjoint(ancestors(outputs)):
+            raise ValueError(f"The bounds of one of {names} depend on an observed variable.")
+        return BatchedGraph([as_tensor(output) for output in outputs], self.free).program()
+
+
+def _total(factors: list[Array]) -> list[Array]:
+    return [sum(factor.sum(axis=tuple(range(1, factor.ndim)), dtype=float) for factor in factors)]
+
+
+def _valid(log_density: Array) -> Array:
+    """Give no mass to points at which the model overflows."""
+    return np.where(log_density < np.inf, log_density, -np.inf)
