@@ -1,0 +1,135 @@
+"""Histograms of many quantities at once, on bins that follow the posterior. One quantity a row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from pymc_relbelief.core.estimates import REPLICATES
+from pymc_relbelief.core.laws import Array
+
+OUTER_BINS = 14  # on each side of the posterior, for the prior alone
+KNOTS = 17
+NEIGHBOURS = 8
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Sorted draws that remember which of the consecutive batches each came from."""
+
+    levels: Array
+    batches: Array
+
+    @classmethod
+    def sort(cls, draws: Array) -> "Sample":
+        """Sort each row. The batch rides in the last five bits, which spares an argsort."""
+        bits = np.ascontiguousarray(draws, dtype=float).view(np.int64) & -REPLICATES
+        bits |= np.arange(draws.shape[1]) * REPLICATES // draws.shape[1]
+        bits.view(float).sort(axis=1)
+        batches = bits.astype(np.uint8) & np.uint8(REPLICATES - 1)
+        bits &= -REPLICATES
+        return cls(bits.view(float), batches)
+
+    @property
+    def size(self) -> int:
+        """The number of draws of each quantity."""
+        return self.levels.shape[1]
+
+    def at(self, ranks: Array) -> Array:
+        """Return the order statistics, the extremes for ranks out of range."""
+        ranks = np.clip(ranks, 0, self.size - 1).astype(int)
+        return self.levels[np.arange(len(self.levels))[:, None], ranks]
+
+    def quantiles(self, *probs: float) -> Array:
+        """Return a column vector for each probability."""
+        return self.at(np.array(probs) * self.size).T[:, :, None]
+
+    def ranks(self, levels: Array) -> Array:
+        """Return how many draws lie below each level."""
+        pairs = zip(self.levels, levels, strict=True)
+        return np.array([draws.searchsorted(row) for draws, row in pairs])
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Counts between `bounds`, with replicates of their error from the batches."""
+
+    bounds: Array
+    ranks: Array  # of the bounds
+    counts: Array
+    noise: Array  # (quantities, replicates, bins)
+    rough: Array  # positive counts from nearest neighbours, to start a fit from
+
+    @classmethod
+    def of(cls, sample: Sample, bounds: Array) -> "Histogram":
+        """Count the draws, in all and batch by batch."""
+        ranks, bins = sample.ranks(bounds), bounds.shape[1] - 1
+        counts, starts = np.diff(ranks), np.arange(bins) * REPLICATES
+        by_batch = [
+            np.bincount(starts.repeat(row) + batches[low:high], minlength=bins * REPLICATES)
+            for batches, row, low, high in zip(
+                sample.batches, counts, ranks[:, 0], ranks[:, -1], strict=True
+            )
+        ]
+        shares = np.bincount(np.arange(sample.size) * REPLICATES // sample.size, None, REPLICATES)
+        noise = np.reshape(by_batch, (-1, bins, REPLICATES)).mT.astype(np.float32)
+        noise -= (shares / sample.size).astype(np.float32)[:, None] * counts[:, None].astype("f")
+        noise *= np.float32(REPLICATES / np.sqrt(REPLICATES - 1))
+
+        first = np.maximum(ranks[:, :-1] - NEIGHBOURS, 0)
+        last = np.minimum(ranks[:, 1:] + NEIGHBOURS, sample.size) - 1
+        span = np.maximum(sample.at(last), bounds[:, 1:]) - np.minimum(
+            sample.at(first), bounds[:, :-1]
+        )
+        return cls(bounds, ranks, counts, noise, (last - first) * np.diff(bounds) / span)
+
+    def overlaps(self, log_density: Array, edges: Array) -> Array:
+        """Return the share of each bin's mass that lies in each cell between the `edges`."""
+        position = (edges[:, :, None] - self.bounds[:, None, :-1]) / np.diff(self.bounds)[:, None]
+        below = np.clip(position, 0, 1).astype(np.float32)
+        tilt = np.clip(np.gradient(log_density, axis=1), -1.5, 1.5).astype(np.float32)
+        below += tilt[:, None] / 2 * below * (below - 1)
+        return np.diff(below, axis=1, prepend=np.float32(0), append=np.float32(1))
+
+
+def posterior_bounds(posterior: Sample) -> Array:
+    """Place bins between the extreme draws: fine in the bulk, and not too coarse in a gap."""
+    size = posterior.size
+    probs = special.ndtr(np.linspace(-1, 1, KNOTS) * -special.ndtri(0.5 / size))
+    knots = posterior.at(probs * size)
+    shares = np.sqrt(np.diff(knots) * np.diff(probs))
+    shares = np.nan_to_num(shares / shares.sum(axis=1, keepdims=True)) + 1 / (KNOTS - 1)
+    reached = np.cumulative_sum(shares, axis=1, include_initial=True)
+    steps = np.linspace(0, 2, int(np.clip(4 * size ** (1 / 3), 24, 256)) + 1)
+    bounds = np.array([np.interp(steps, *pair) for pair in zip(reached, knots, strict=True)])
+    # The extremes only mark the window: to count them would bias its sparse ends upwards.
+    bounds[:, 0] = np.nextafter(bounds[:, 0], np.inf)
+    return _increasing(bounds)
+
+
+def prior_bounds(prior: Sample, inner: Array) -> Array:
+    """Widen the posterior's bins until they hold enough prior draws to smooth the prior."""
+    size = prior.size
+    ends = (prior.ranks(inner[:, [0, -1]]) + 0.5) / (size + 1)
+    reach = 1.5 * size**-0.2
+    goals = np.stack([np.maximum(ends[:, 0] - reach, 0.02), np.minimum(ends[:, 1] + reach, 0.98)])
+    steps = (np.arange(1, OUTER_BINS + 1) / OUTER_BINS) ** 1.3
+    sides = []
+    for side, end, goal, edge in zip((-1, 1), ends.T, goals, inner.T[[0, -1]], strict=True):
+        start = special.ndtri(end)[:, None]
+        probs = special.ndtr(start + steps * (special.ndtri(goal)[:, None] - start))
+        # Where there is nowhere to go, the bins have no width and so no weight.
+        gap = np.maximum(side * (prior.at(probs * size) - edge[:, None]), 0)
+        gap *= (side * (goal - end) > 0)[:, None]
+        least = 1e-4 * (inner[:, -1:] - inner[:, :1]) / inner.shape[1] * np.arange(1, OUTER_BINS + 1)
+        sides.append((edge[:, None] + side * (gap + least))[:, ::side])
+    return _increasing(np.concatenate([sides[0], inner, sides[1]], axis=1))
+
+
+def _increasing(bounds: Array) -> Array:
+    """Part the bounds that tied draws or rounding made equal."""
+    if np.all(np.diff(bounds) > 0):
+        return bounds
+    least = 1e-14 * np.maximum(np.abs(bounds[:, 1:]), 1e-100)
+    lacking = np.maximum(least - np.diff(bounds), 0)
+    return bounds + np.cumulative_sum(lacking, axis=1, include_initial=True)
