@@ -15,7 +15,7 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import clone_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor.rewriting import blockwise, subtensor
@@ -25,8 +25,12 @@ from pymc_relbelief.adapter.program import LoopedProgram, Program
 
 @node_rewriter([OpFromGraph])
 def _inline(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
-    inner = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
-    return clone_replace(node.op.inner_outputs, inner, rebuild_strict=False)
+    outer = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
+    for inner in toposort(node.op.inner_outputs):
+        inputs = [outer.get(variable, variable) for variable in inner.inputs]
+        copy = Apply(inner.op, inputs, [output.type() for output in inner.outputs])
+        outer.update(zip(inner.outputs, copy.outputs, strict=True))
+    return [outer.get(output, output) for output in node.op.inner_outputs]
 
 
 @node_rewriter([CheckAndRaise])

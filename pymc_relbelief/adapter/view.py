@@ -1,6 +1,6 @@
 """A PyMC model as batched densities on unconstrained points."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -143,12 +143,33 @@ class ModelView:
         def gradient_program() -> Program:
             return graph.gradient(sum(graph.outputs[i].sum() for i in indices), space.names)
 
+        # An integer outside its support may be used as an index, so it is screened out first.
+        integers = [n for n in space.names if not space.continuous[space.columns[n]].all()]
+        screen = graph.program([list(self.factors).index(n) for n in integers]) if integers else None
+
+        def screened(function: Callable[[Array], list[Array]], points: Array) -> list[Array]:
+            if screen is None:
+                return function(points)
+            allowed = screen(space.unpack(points), reducer=_total)[0] > -np.inf
+            results = [np.full(len(points), -np.inf), np.zeros(points.shape)]
+            if allowed.any():
+                for result, part in zip(results, function(points[allowed]), strict=False):
+                    result[allowed] = part
+            return results
+
+        def total(points: Array) -> list[Array]:
+            return program(space.unpack(points), reducer=_total)
+
+        def total_and_gradient(points: Array) -> list[Array]:
+            value, *gradients = gradient_program()(space.unpack(points))
+            return [value, flatten(gradients)]
+
         def log(points: Array) -> Array:
-            return _valid(program(space.unpack(points), reducer=_total)[0])
+            return _valid(screened(total, points)[0])
 
         def log_and_gradient(points: Array) -> tuple[Array, Array]:
-            value, *gradients = gradient_program()(space.unpack(points))
-            return _valid(value), flatten(gradients)
+            value, gradient = screened(total_and_gradient, points)
+            return _valid(value), gradient
 
         def summands(points: Array) -> Array:
             return flatten(program(space.unpack(points)))

@@ -59,7 +59,7 @@ def conditional_terms(panels: Panels, count: int, edges: Array) -> Terms:
     edge_error = np.bincount(edge, weights * panels.error[panel], len(edges)) / np.maximum(
         np.bincount(edge, weights, len(edges)), 1e-300
     )
-    error = np.concatenate([np.zeros(cells), edge_error])
+    error = np.concatenate([np.maximum(np.r_[0, edge_error], np.r_[edge_error, 0]), edge_error])
     return replace(terms, quadrature_error=np.hypot(error, mass_error + TAIL_TOLERANCE))
 
 

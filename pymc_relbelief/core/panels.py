@@ -52,6 +52,7 @@ class Reach:
     low: Array | float
     high: Array | float
     focus: Array  # (k, paths) or (k, 1)
+    tails: bool = False  # whether the mass beyond a focus level matters, however small
 
 
 def fit_panels(
@@ -76,6 +77,7 @@ def fit_panels(
     middle = np.tile(peak, 2) + outward * half
     splits = np.zeros(2 * count, dtype=int)
     log_total = np.full(count, -np.inf)  # a lower bound of each path's mass
+    log_beyond = np.full(count, np.inf)  # roughly the mass beyond the focus
     accepted: list[Panels] = []
     budget = MAX_PANELS_PER_PATH * count
 
@@ -115,6 +117,11 @@ def fit_panels(
         end_depth = baseline[ends] - drawn[last, ends]
         fall = np.maximum(drawn[inner, ends] - drawn[last, ends], 0)
         heavy = np.exp(-end_depth) > TAIL_TOLERANCE * np.clip(fall, 0.5, 10)
+        if reach.tails:
+            smallest = np.maximum(log_density.min(axis=0), log_density.max(axis=0) - 1e4) + log_half
+            np.minimum.at(log_beyond, path[sharp], smallest[sharp])
+            remaining = log_density[last, ends] + log_half[ends] - fall
+            heavy |= remaining > log_beyond[path[ends]] + np.log(TAIL_TOLERANCE)
         travel = level[last, ends] - level[inner, ends]
         short = np.where(
             travel > 0, high[path[ends]] - level[last, ends], level[last, ends] - low[path[ends]]

@@ -105,7 +105,7 @@ def axis_lines(law: ScalarLaw) -> Iterator[Paths]:
     points = law.draws.thinned(64)
     scale = robust_scale(law.draws.points)
     gradient = np.nan_to_num(law.quantity_gradient(points)[1]) * law.density.continuous
-    influence = np.quantile(np.abs(gradient), 0.75, axis=0, method="nearest") * scale
+    influence = np.sqrt(np.abs(gradient) * scale).mean(axis=0)
     axes = np.flatnonzero(influence)
     for axis in axes[np.argsort(-influence[axes])][:MAX_AXES]:
         yield along(scale * (np.arange(len(scale)) == axis))
