@@ -186,4 +186,4 @@ class QuantityFunction:
                 result[:, space.columns[name]] = flatten([part])
             return value, result
 
-        return Law(density, draws, quantity, gradient, quantity(draws.points))
+        return Law(density, draws, quantity, gradient, quantity(draws.points), [*space.columns.values()])

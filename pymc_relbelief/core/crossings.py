@@ -32,9 +32,9 @@ def conditional_terms(panels: Panels, count: int, edges: Array) -> Terms:
     panel = np.repeat(np.arange(len(first)), crossed)
     offsets = np.cumsum(crossed) - crossed
     edge = np.arange(len(panel)) + np.repeat(first - offsets, crossed)
-    position, slope = _solve(level, crossed, edges[edge])
+    position, slope = solve(level, crossed, edges[edge])
     crossing_powers = np.repeat(powers, crossed, axis=1)
-    log_at = _horner(crossing_powers, position)
+    log_at = horner(crossing_powers, position)
 
     # Each crossing closes the piece below it, and each panel's upper end closes one more.
     start, log_start = np.roll(position, 1), np.roll(log_at, 1)
@@ -63,7 +63,8 @@ def conditional_terms(panels: Panels, count: int, edges: Array) -> Terms:
     return replace(terms, quadrature_error=np.hypot(error, mass_error + TAIL_TOLERANCE))
 
 
-def _horner(powers: Array, x: Array) -> Array:
+def horner(powers: Array, x: Array) -> Array:
+    """Evaluate polynomials whose coefficients run down the first axis, lowest first."""
     value = powers[-1] * x
     for coefficient in powers[-2:0:-1]:
         value += coefficient
@@ -71,7 +72,7 @@ def _horner(powers: Array, x: Array) -> Array:
     return value + powers[0]
 
 
-def _solve(level: Array, crossed: Array, targets: Array) -> tuple[Array, Array]:
+def solve(level: Array, crossed: Array, targets: Array) -> tuple[Array, Array]:
     """Find where each panel's level meets its targets, and its slope there."""
     powers = TO_POWERS @ (level - level[0])
     rise = level[-1] - level[0]
@@ -83,20 +84,20 @@ def _solve(level: Array, crossed: Array, targets: Array) -> tuple[Array, Array]:
         powers = np.repeat(powers, crossed, axis=1)
         slopes = powers[1:] * np.arange(1, len(powers))[:, None]
         for _ in range(2 if bend < 0.01 else 4):
-            slope = _horner(slopes, position)
-            position = np.clip(position - (_horner(powers, position) - targets) / slope, -1, 1)
+            slope = horner(slopes, position)
+            position = np.clip(position - (horner(powers, position) - targets) / slope, -1, 1)
     return position, slope
 
 
 def _log_integral(powers: Array, start: Array, end: Array, at_start: Array, at_end: Array) -> Array:
     """Integrate exp(polynomial): by Simpson's rule on short pieces, by Gauss's on the rest."""
     width = np.maximum(end - start, 0)
-    middle = _horner(powers, (start + end) / 2)
+    middle = horner(powers, (start + end) / 2)
     simpson = np.exp(at_start - middle) + 4 + np.exp(at_end - middle)
     result = middle + np.log(simpson * width / 6)
     long = np.flatnonzero((width > 0.25) | (np.abs(at_end - at_start) > 1.2))
     x = start[long] + width[long] * (GAUSS_NODES[:, None] + 1) / 2
-    values = _horner(powers[:, long], x)
+    values = horner(powers[:, long], x)
     top = values.max(axis=0)
     result[long] = top + np.log(GAUSS_WEIGHTS @ np.exp(values - top) * width[long] / 2)
     return result

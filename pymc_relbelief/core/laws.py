@@ -1,6 +1,6 @@
 """What the core knows of a model: densities, draws and quantities on a flat space."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +52,7 @@ class Law:
     quantity: PointFunction  # (n, dimension) -> (n, elements)
     quantity_gradient: Callable[[Array, int], tuple[Array, Array]]  # of one element
     values: Array  # the quantity at the draws
+    blocks: Sequence[slice] = ()  # the coordinates of each variable
 
     def element(self, index: int) -> "ScalarLaw":
         """Restrict the quantity to one element."""

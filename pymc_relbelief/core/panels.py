@@ -35,6 +35,7 @@ class Panels:
     """Pieces of paths. Node values run down the first axis."""
 
     path: Array
+    middle: Array
     half_width: Array
     log_density: Array
     level: Array
@@ -109,7 +110,7 @@ def fit_panels(
 
         keep = ~split & np.isfinite(top)
         accepted.append(
-            _finish(path[keep], half[keep], log_density[:, keep], level[:, keep], drawn[:, keep])
+            _finish(*(each[..., keep] for each in (path, middle, half, log_density, level, drawn)))
         )
 
         ends = np.flatnonzero(outward) if step < MAX_GROWTH else np.zeros(0, dtype=int)
@@ -177,7 +178,7 @@ def _nearly_linear(level: Array, tolerance: Array | float) -> Array:
     return (monotone & accurate) | (level.min(axis=0) == level.max(axis=0))
 
 
-def _finish(path: Array, half: Array, log_density: Array, level: Array, drawn: Array) -> Panels:
+def _finish(path: Array, middle: Array, half: Array, log_density: Array, level: Array, drawn: Array) -> Panels:
     """Integrate accepted panels. Those with a jump or a wall in them get low-order fits."""
     error = _fit_error(log_density)
     for values, unfit in ((log_density, error > 1), (drawn, _fit_error(drawn) > 1)):
@@ -187,7 +188,7 @@ def _finish(path: Array, half: Array, log_density: Array, level: Array, drawn: A
     level[:, kinked] = _chord(level[:, kinked])
     top = drawn.max(axis=0)
     log_mass = np.log(half * (GAUSS_WEIGHTS @ np.exp(TO_GAUSS @ (drawn - top)))) + top
-    return Panels(path, half, log_density, level, log_mass, np.minimum(error, 1))
+    return Panels(path, middle, half, log_density, level, log_mass, np.minimum(error, 1))
 
 
 def _chord(values: Array) -> Array:

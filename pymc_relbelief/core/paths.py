@@ -17,10 +17,14 @@ FITTING_DRAWS = 8000
 
 @dataclass(frozen=True)
 class Paths:
-    """Lines `draw + t * step`, or with a `rank`, rays that scale `step` by `exp(t * rate)`."""
+    """Lines `draw + t * step`, or with a `rank`, rays that scale `step` exponentially in `t`."""
 
     steps: Callable[[Array], Array]  # rows of the draws -> one vector each
     rank: int = 0
+
+    def moves(self, positions: Array) -> Array:
+        """Return the multiples of the step that lead to these positions."""
+        return np.expm1(positions / np.sqrt(2 * self.rank)) if self.rank else positions
 
     def through(self, law: ScalarLaw, rows: Array, support: Support) -> PathFunction:
         """Return the log density and the level along the paths through the given draws."""
@@ -29,12 +33,12 @@ class Paths:
         chunk = max(2**18 // (7 * len(origins)), 8)
 
         def evaluate_chunk(path: Array, positions: Array) -> tuple[Array, Array]:
-            log_scale = positions / np.sqrt(2 * max(self.rank, 1))
-            moves = np.expm1(log_scale) if self.rank else positions
-            points = steps[:, None, path] * moves
+            points = steps[:, None, path] * self.moves(positions)
             points += origins[:, None, path]
             points = points.reshape(len(points), -1).T
-            log_density = law.density.log(points).reshape(positions.shape) + self.rank * log_scale
+            log_density = law.density.log(points).reshape(positions.shape)
+            if self.rank:  # a ray's share of the volume grows with its radius
+                log_density = log_density + np.sqrt(self.rank / 2) * positions
             return clean(log_density, support.level(law.quantity(points)).reshape(positions.shape))
 
         def evaluate(path: Array, positions: Array) -> tuple[Array, Array]:
