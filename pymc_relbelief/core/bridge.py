@@ -74,7 +74,7 @@ def log_normalizer(
     power = max(round(np.log2(pairs)), 3)
     spans = []
     for fitted, held in ((inside & first, inside & ~first), (inside & ~first, inside & first)):
-        ratio = _Ratio(density, log_density, points[fitted], scores[fitted], log[fitted], effort)
+        ratio = _Ratio(density, log_density, points[fitted], scores[fitted], log[fitted])
         proposed = []
         for block in _uniform_blocks(points.shape[1], power, rng):
             proposed.append(ratio.at_uniforms(block))
@@ -94,22 +94,12 @@ class _Ratio:
         points: Array,
         scores: Array,
         log: Array,
-        effort: float,
     ) -> None:
         self.log_density, self.free = log_density, density.continuous
         integers, reals = points[:, ~self.free], points[:, self.free]
         self.histograms = Histograms.fit(integers)
-        # The continuous coordinates follow the integers linearly.
-        self.centre = integers.mean(axis=0)
-        design = integers - self.centre
-        gram = design.T @ design + (1.0 + design.shape[1]) * np.eye(design.shape[1])
-        self.slopes = np.linalg.solve(gram, design.T @ (reals - reals.mean(axis=0)))
-        self.transport = fit_transport(
-            reals - design @ self.slopes,
-            scores[:, self.free],
-            log - self.histograms.log(integers),
-            thorough=effort > 0.25,
-        )
+        conditional = log - self.histograms.log(integers)
+        self.transport = fit_transport(reals, scores[:, self.free], conditional, integers)
 
     def at_uniforms(self, uniforms: Array) -> Array:
         count = np.sum(~self.free)
@@ -120,15 +110,13 @@ class _Ratio:
 
     def at_points(self, points: Array, log: Array) -> Array:
         integers = points[:, ~self.free]
-        reals = points[:, self.free] - (integers - self.centre) @ self.slopes
-        normals, volume = self.transport.to_normals(reals)
+        normals, volume = self.transport.to_normals(points[:, self.free], integers)
         return self._ratio(log + volume, self._pulled_back(-normals, integers), normals, integers)
 
     def _pulled_back(self, normals: Array, integers: Array) -> Array:
-        points, volume = self.transport.to_points(normals)
+        points, volume = self.transport.to_points(normals, integers)
         if integers.size:
-            reals = points + (integers - self.centre) @ self.slopes
-            points = np.empty((len(reals), len(self.free)))
+            reals, points = points, np.empty((len(points), len(self.free)))
             points[:, self.free], points[:, ~self.free] = reals, integers
         valid = np.isfinite(points).all(axis=1) & np.isfinite(volume)
         log = np.full(len(points), -np.inf)

@@ -39,15 +39,20 @@ class Gaussian:
         """Multiply each row by the covariance matrix."""
         return self._stretched(rows * self.scale, self.stretch**2) * self.scale
 
-    def diagonal(self) -> "Gaussian":
-        """Drop the correlations."""
-        return Gaussian(self.mean, self.scale, self.axes[:, :0], self.stretch[:0])
+    def leading(self, rank: int) -> "Gaussian":
+        """Keep only the `rank` most distorted axes."""
+        kept = np.argsort(-np.abs(np.log(self.stretch)))[:rank]
+        return Gaussian(self.mean, self.scale, self.axes[:, kept], self.stretch[kept])
 
     def _stretched(self, rows: Array, stretch: Array) -> Array:
+        if not len(stretch):
+            return rows
         return rows + (rows @ self.axes * (stretch - 1)) @ self.axes.T
 
 
-def fit_gaussian(points: Array, scores: Array, reach: float = 2.0) -> Gaussian:
+def fit_gaussian(
+    points: Array, scores: Array, reach: float = 2.0, correlated: bool = True
+) -> Gaussian:
     """Minimise the Fisher divergence from the density that has these `scores` at these `points`.
 
     The covariance is the geometric mean of the points' covariance and the inverse of the
@@ -64,7 +69,7 @@ def fit_gaussian(points: Array, scores: Array, reach: float = 2.0) -> Gaussian:
     flat = width * slope * reach**2 < 1
     scores = np.where(flat, -points / width**2, scores)
     scale = np.sqrt(width / np.where(flat, 1 / width, slope))
-    shape = Gaussian(centre, scale, *_axes(points / scale, scores * scale))
+    shape = Gaussian(centre, scale, *_axes(points / scale, scores * scale, correlated))
     shift = shape.times_covariance(np.where(flat, 0.0, drift))
     return Gaussian(centre + shift, scale, shape.axes, shape.stretch)
 
@@ -82,9 +87,9 @@ def central_range(values: Array) -> tuple[Array, Array]:
     return ordered[len(ordered) // 10], ordered[-1 - len(ordered) // 10]
 
 
-def _axes(points: Array, scores: Array) -> tuple[Array, Array]:
+def _axes(points: Array, scores: Array, correlated: bool) -> tuple[Array, Array]:
     count, dimension = points.shape
-    if dimension < 2:
+    if dimension < 2 or not correlated:
         return np.zeros((dimension, 0)), np.zeros(0)
     if 2 * count < dimension:
         span = np.linalg.qr(np.concatenate([points, scores]).T)[0]

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import stats
 
-from pymc_relbelief.core.gaussian import Gaussian, central_range, fit_gaussian
+from pymc_relbelief.core.gaussian import Gaussian, central_range, fit_gaussian, winsorise
 from pymc_relbelief.core.laws import Array, Density, Draws
+from pymc_relbelief.core.layers import Arcsinh
 
 TARGET_ACCEPTANCE = 0.75
 MAX_LEAPS = 24
@@ -66,81 +67,52 @@ def sample(
     """Warm up from `starts`, then return at least `count` draws and whether the chains mixed."""
     chains = 128 if density.cost < 2e4 else 64 if density.cost < 2e5 else 32
     state = _settle(density, _scatter(density, starts, chains, rng), rng)
-    history, length, mixed = [state], 4, False
-    tails = _Tails(density)
-    while not mixed and length <= MAX_MIXING_ROUND:
-        if tails.tame(history):
-            density = tails.density()
-            history = [_evaluate(density, past.points, _first_step(density)) for past in history]
-            state = history[-1]
+    history, length, passes = [state], 4, 0
+    warps: list[Arcsinh] = []
+    # The round that first looks mixed tunes one more, which must look mixed too.
+    while passes < 2 and length <= MAX_MIXING_ROUND:
+        if len((warp := _heavy_tails(density, history, warps)).columns):
+            warps.append(warp)
+            density, step = _tamed(density, warp), _first_step(density)
+            history = [_evaluate(density, warp.inward(past.points)[0], step) for past in history]
+            state, passes = history[-1], 0
         kernel = _Kernel(density, history[:: 1 + len(history) // 17], lengthen=length > 8)
         history = [state]
         for iteration in range(length):
             history.append(kernel.move(history[-1], rng, adapt=(1 + iteration) ** -0.5))
-        mixed = _forgotten(state, history[-1]) and _steady(density, state, history[-1])
-        mixed &= not tails.heavy(history).any()
-        state = history[-1] if mixed else _replace_stuck(history[-1], rng, state)
-        length *= 2
-    thinning = min(max(length // 16, 1), 4)
+        if _forgotten(state, history[-1]) and _steady(density, state, history[-1]):
+            state, passes = history[-1], passes + 1
+        else:
+            state, length = _replace_stuck(history[-1], rng, state), 2 * length
     kept = []
     for _ in range(-(-count // chains)):
-        for _ in range(thinning):
+        for _ in range(min(max(length // 8, 1), 4)):
             state = kernel.move(state, rng, adapt=0.0)
         kept.append(state.points)
     points = np.stack(kept, axis=1).reshape(-1, state.points.shape[1])
-    return Draws(tails.restore(points), chains), mixed
+    for warp in warps[::-1]:
+        points = warp.outward(points)[0]
+    return Draws(points, chains), passes > 0
 
 
-class _Tails:
-    """Samples heavy-tailed coordinates on an arcsinh scale, where their tails are short."""
+def _heavy_tails(density: Density, history: list[State], earlier: list[Arcsinh]) -> Arcsinh:
+    points = np.concatenate([state.points for state in history]) * density.continuous
+    for warp in earlier:
+        points[:, warp.columns] = 0
+    return Arcsinh.fit(points, np.concatenate([state.gradient for state in history]))
 
-    def __init__(self, original: Density) -> None:
-        self.original = original
-        self.columns, self.centre, self.width = np.zeros(0, int), np.zeros(0), np.zeros(0)
 
-    def heavy(self, history: list[State]) -> Array:
-        """Mark the untamed coordinates whose outliers are far out and barely pulled back."""
-        points = np.concatenate([state.points for state in history])
-        gradient = np.concatenate([state.gradient for state in history])
-        low, middle, high = np.quantile(points, [0.25, 0.5, 0.75], axis=0)
-        far = np.abs(points - middle) > 2.5 * (high - low)
-        pull = np.sum(far * gradient * (middle - points), axis=0) / np.maximum(far.sum(axis=0), 1)
-        heavy = self.original.continuous & (far.mean(axis=0) > 0.015) & (pull < 4) & (high > low)
-        heavy[self.columns] = False
-        return heavy
+def _tamed(density: Density, warp: Arcsinh) -> Density:
+    def log(tamed: Array) -> Array:
+        points, volume = warp.outward(tamed)
+        return density.log(points) + volume
 
-    def tame(self, history: list[State]) -> bool:
-        """Change the scale of newly found heavy tails, in the points of `history` too."""
-        found = np.flatnonzero(self.heavy(history))
-        low, middle, high = np.quantile(history[-1].points[:, found], [0.25, 0.5, 0.75], axis=0)
-        width = np.maximum(high - low, 1e-100)
-        for state in history:
-            state.points[:, found] = np.arcsinh((state.points[:, found] - middle) / width)
-        self.columns = np.append(self.columns, found)
-        self.centre, self.width = np.append(self.centre, middle), np.append(self.width, width)
-        return bool(len(found))
+    def log_and_gradient(tamed: Array) -> tuple[Array, Array]:
+        points, volume = warp.outward(tamed)
+        value, gradient = density.log_and_gradient(points)
+        return value + volume, warp.carry(gradient, points, tamed)
 
-    def restore(self, points: Array) -> Array:
-        points = points.copy()
-        points[:, self.columns] = self.centre + self.width * np.sinh(points[:, self.columns])
-        return points
-
-    def density(self) -> Density:
-        def volume(points: Array) -> Array:
-            return np.log(np.cosh(points[:, self.columns])).sum(axis=1)
-
-        def log_and_gradient(points: Array) -> tuple[Array, Array]:
-            log, gradient = self.original.log_and_gradient(self.restore(points))
-            gradient, tamed = gradient.copy(), points[:, self.columns]
-            gradient[:, self.columns] *= self.width * np.cosh(tamed)
-            gradient[:, self.columns] += np.tanh(tamed)
-            return log + volume(points), gradient
-
-        return replace(
-            self.original,
-            log=lambda points: self.original.log(self.restore(points)) + volume(points),
-            log_and_gradient=log_and_gradient,
-        )
+    return Density(log, log_and_gradient, density.continuous, density.cost)
 
 
 class _Kernel:
@@ -282,14 +254,24 @@ def _steady(density: Density, before: State, after: State) -> bool:
     noise = len(after.log) ** -0.5
     low, high = central_range(after.log)
     drift = abs(np.median(after.log) - np.median(before.log))
-    growth = np.abs(np.log(_widths(density, after) / _widths(density, before)))
+    widths = [_widths(density, state) for state in (before, after)]
+    growth = np.abs(np.log(widths[1] / widths[0]))
+    if len(growth) > 16:
+        # Growth along a direction that many coordinates share barely shows in any one of them.
+        spreads = [winsorise(state.points[:, density.continuous]) for state in (before, after)]
+        widest = [np.linalg.norm((x - x.mean(axis=0)) / (widths[1] + 1e-100), 2) for x in spreads]
+        growth = np.append(growth, 3 * abs(np.log(widest[1] / widest[0])))
     return bool(drift <= 2 * noise * (high - low) + 1e-9 and np.all(growth < 9 * noise))
 
 
 def _forgotten(before: State, after: State) -> bool:
     """Tell whether no coordinate, nor the log density, remembers where its chain was."""
+    # A slow direction that many coordinates share barely shows in any one of them.
+    width = before.points.std(axis=0) + 1e-100
+    standard = (before.points - before.points.mean(axis=0)) / width
+    widest = (np.linalg.svd(standard, full_matrices=False)[2][:3] / width).T
     first, last = (
-        stats.rankdata(np.column_stack([state.points, state.log]), axis=0)
+        stats.rankdata(np.column_stack([state.points, state.points @ widest, state.log]), axis=0)
         for state in (before, after)
     )
     chains, columns = first.shape
