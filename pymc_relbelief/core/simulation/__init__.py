@@ -1,0 +1,1 @@
+"""Simulate data sets from the prior, and weigh the evidence that each one would give."""

@@ -1,0 +1,257 @@
+"""The prior given the quantity's value: equation (6) of Baskurt and Evans.
+
+A path through a prior draw crosses the level set at a few points. Weighted by the conditional
+density of the level along that path, which holds the Jacobian, they follow the conditional prior.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from pymc_relbelief.core.belief import Hypothesis
+from pymc_relbelief.core.crossings import horner, solve
+from pymc_relbelief.core.laws import Array, Law, ScalarLaw
+from pymc_relbelief.core.panels import TO_POWERS, PathFunction, Reach, fit_panels
+from pymc_relbelief.core.paths import Paths, axis_lines, lines_to_bound, rays, regression_lines
+from pymc_relbelief.core.support import Support, find_supports, find_valley
+
+MIN_EFFECTIVE_POINTS = 20
+TRIAL_PATHS = 96
+BOUND_GAP = 1e-6  # a bound is approached to this share of the quantity's scale
+MIN_ATOM = 2e-3  # the least mass of a single value of an otherwise continuous quantity
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What kind of values the quantity takes under the prior."""
+
+    support: Support
+    atoms: Array  # the values that have mass
+    discrete: bool  # whether there are no others
+    gap: float  # how near to a bound its limit is taken
+
+    @classmethod
+    def of(cls, law: ScalarLaw, resolution: float, rng: np.random.Generator) -> "Scale":
+        """Read the scale off prior draws. `resolution` is the least difference that matters."""
+        values, counts = np.unique(law.values, return_counts=True)
+        discrete = not law.relevant_coordinates().any()
+        if discrete:
+            return cls(Support(), values, True, 0.0)
+        vector = Law(
+            law.density,
+            law.draws,
+            lambda points: law.quantity(points)[:, None],
+            lambda points, _: law.quantity_gradient(points),
+            law.values[:, None],
+        )
+        atoms = counts >= MIN_ATOM * len(law.values)
+        rest = law.values[~np.isin(law.values, values[atoms])]
+        spread = float(np.ptp(np.quantile(rest, [0.25, 0.75]))) if len(rest) else np.inf
+        support = find_supports(vector, rng)[0]
+        return cls(support, values[atoms], False, BOUND_GAP * min(spread, resolution))
+
+    def atom_at(self, value: float) -> float | None:
+        """Return the atom that equals `value` up to rounding."""
+        near = np.isclose(self.atoms, value, rtol=1e-9, atol=1e-12)
+        return float(self.atoms[near][0]) if near.any() else None
+
+    def level(self, value: Array | float) -> Array:
+        """Map values to the unbounded scale, on which a bound lies just inside itself."""
+        inside = np.clip(value, self.support.low + self.gap, self.support.high - self.gap)
+        return self.support.level(np.where(self.at_bound(value), inside, value))
+
+    def at_bound(self, value: Array | float) -> Array:
+        """Whether each value is a bound, up to rounding."""
+        return np.asarray((value <= self.support.low) | (value >= self.support.high))
+
+    def shifted(self, value: float, offset: float) -> float | None:
+        """Return the nearest possible value that lies at least `offset` away, on its side."""
+        if self.discrete:
+            distance = (self.atoms - value) * np.sign(offset)
+            far = np.flatnonzero(distance >= abs(offset) * (1 - 1e-9))
+            return float(self.atoms[far[np.argmin(distance[far])]]) if len(far) else None
+        moved, slack = value + offset, 1e-9 * abs(offset)
+        if not self.support.low - slack <= moved <= self.support.high + slack:
+            return None
+        return float(np.clip(moved, self.support.low, self.support.high))
+
+
+@dataclass(frozen=True)
+class Condition:
+    """The prior within a set that has mass, or else on a level set."""
+
+    hypothesis: Hypothesis
+    has_mass: bool
+    level: float
+    log_prior: float  # the mass, or the density of the level
+    mcse: float
+    weights: Array
+    locate: Callable[[Array], Array]  # indices of the weights -> points of the marginal law
+
+    @property
+    def effective_points(self) -> float:
+        """How many independent draws the weighted points are worth."""
+        return float(1 / np.sum(self.weights**2)) if len(self.weights) else 0.0
+
+    @property
+    def usable(self) -> bool:
+        """Whether the points can stand for the conditional prior."""
+        return self.effective_points >= MIN_EFFECTIVE_POINTS
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Resample the points systematically."""
+        spokes = (rng.permutation(count) + rng.random()) / count
+        picks = np.searchsorted(np.cumsum(self.weights), spokes)
+        return self.locate(np.minimum(picks, len(self.weights) - 1))
+
+
+@dataclass(frozen=True)
+class Crossings:
+    """Where paths meet levels, with the log density of the level on that path."""
+
+    path: Array
+    edge: Array
+    position: Array
+    log_density: Array
+
+    def by_path(self, paths: int, edges: int) -> Array:
+        """Return the log density for each edge (rows) and path."""
+        table = np.full((edges, paths), -np.inf)
+        np.logaddexp.at(table, (self.edge, self.path), self.log_density)
+        return table
+
+
+def condition(
+    law: ScalarLaw,
+    scale: Scale,
+    hypotheses: Sequence[Hypothesis],
+    paths: int,
+    rng: np.random.Generator,
+) -> dict[Hypothesis, Condition]:
+    """Condition the prior on each hypothesis, using at most `paths` paths."""
+    found, points = {}, []
+    for hypothesis in dict.fromkeys(hypotheses):
+        if not hypothesis.is_point or scale.discrete or scale.atom_at(hypothesis.low) is not None:
+            found[hypothesis] = _restrict(law, hypothesis)
+        else:
+            points.append(hypothesis)
+    if not points:
+        return found
+    points.sort(key=lambda hypothesis: hypothesis.low)
+    values = np.array([hypothesis.low for hypothesis in points])
+    levels = scale.level(values)
+    families = [regression_lines(law), *other_paths(law, scale, values, rng)]
+    order = law.draws.spread_order()
+    trial, rows = order[-TRIAL_PATHS:], order[:paths]
+    spreads = [
+        path_spread(
+            cross(family.through(law, trial, scale.support), len(trial), levels).by_path(
+                len(trial), len(levels)
+            )
+        )
+        for family in families
+    ]
+    overall = int(np.argmin(np.mean(spreads, axis=1)))
+    # Another family costs another pass, so a level gets its own only for a clear gain.
+    gain = spreads[overall] - np.min(spreads, axis=0)
+    chosen = np.where(gain > 1, np.argmin(spreads, axis=0), overall)
+    for index in np.unique(chosen):
+        family, group = families[index], np.flatnonzero(chosen == index)
+        crossings = cross(family.through(law, rows, scale.support), len(rows), levels[group])
+        for edge, member in enumerate(group):
+            found[points[member]] = _on_level(
+                law, family, rows, crossings, edge, points[member], levels[member]
+            )
+    return found
+
+
+def other_paths(
+    law: ScalarLaw, scale: Scale, values: Array, rng: np.random.Generator
+) -> list[Paths]:
+    """Return the families of paths, besides regression lines, that may reach `values` well."""
+    if law.density.continuous.sum() == 1 and not scale.at_bound(values).any():
+        return []
+    families = list(axis_lines(law))
+    for side in (-1, 1):
+        bound = scale.support.bound(side)
+        if np.any(side * values >= side * bound):
+            lines = lines_to_bound(law, bound)
+            valley = None if lines else find_valley(law, bound, side, rng)
+            families += lines if valley is None else [rays(law, valley)]
+    return families
+
+
+def path_spread(log_densities: Array) -> Array:
+    """Score each row of densities by the log of its relative variance: lower is better."""
+    count = log_densities.shape[1]
+    squares = np.sum(special.softmax(log_densities, axis=1) ** 2, axis=1)
+    return np.log(np.nan_to_num(count * squares - 1, nan=4 * count) + 0.05)
+
+
+def cross(evaluate: PathFunction, count: int, levels: Array) -> Crossings:
+    """Find every crossing of the ascending `levels` on `count` paths."""
+    focus = levels[:, None] if len(levels) < 4 else np.zeros((0, 1))
+    panels = fit_panels(evaluate, count, Reach(levels[0], levels[-1], focus))
+    log_total = np.full(count, -np.inf)
+    np.logaddexp.at(log_total, panels.path, panels.log_mass)
+    falling = panels.level[0] > panels.level[-1]
+    level = np.where(falling, panels.level[::-1], panels.level)
+    first = np.searchsorted(levels, level[0], side="right")
+    crossed = np.searchsorted(levels, level[-1], side="right") - first
+    panel = np.repeat(np.arange(len(first)), crossed)
+    edge = np.arange(len(panel)) + np.repeat(first - np.cumsum(crossed) + crossed, crossed)
+    place, slope = solve(level, crossed, levels[edge])
+    place = np.where(falling[panel], -place, place)
+    path, half_width = panels.path[panel], panels.half_width[panel]
+    log_density = horner((TO_POWERS @ panels.log_density)[:, panel], place)
+    log_density += np.log(half_width / slope) - log_total[path]
+    position = panels.middle[panel] + half_width * place
+    kept = np.isfinite(log_density)
+    return Crossings(path[kept], edge[kept], position[kept], log_density[kept])
+
+
+def contains(hypothesis_low: Array | float, hypothesis_high: Array | float, values: Array) -> Array:
+    """Mark the values in a closed set, up to rounding."""
+    slack = 1e-9 * np.abs(values) + 1e-12 * (hypothesis_low == hypothesis_high)
+    return np.asarray((values + slack >= hypothesis_low) & (values - slack <= hypothesis_high))
+
+
+def _restrict(law: ScalarLaw, hypothesis: Hypothesis) -> Condition:
+    rows = np.flatnonzero(contains(hypothesis.low, hypothesis.high, law.values))
+    share = len(rows) / len(law.values)
+    return Condition(
+        hypothesis,
+        True,
+        np.nan,
+        float(np.log(share)),
+        float(np.sqrt((1 - share) / max(len(rows), 1))),
+        np.full(len(rows), 1 / max(len(rows), 1)),
+        lambda picks: law.draws.points[rows[picks]],
+    )
+
+
+def _on_level(
+    law: ScalarLaw,
+    family: Paths,
+    rows: Array,
+    crossings: Crossings,
+    edge: int,
+    hypothesis: Hypothesis,
+    level: float,
+) -> Condition:
+    mine = crossings.edge == edge
+    path, position = crossings.path[mine], crossings.position[mine]
+    log_total = np.logaddexp.reduce(crossings.log_density[mine])
+    weights = np.exp(crossings.log_density[mine] - log_total)
+    variance = np.sum(np.bincount(path, weights) ** 2) - 1 / len(rows)
+
+    def locate(picks: Array) -> Array:
+        through = rows[path[picks]]
+        moves = family.moves(position[picks])
+        return law.draws.points[through] + moves[:, None] * family.steps(through)
+
+    log_prior = float(log_total - np.log(len(rows)))
+    mcse = float(np.sqrt(max(variance, 0)))
+    return Condition(hypothesis, False, float(level), log_prior, mcse, weights, locate)
