@@ -4,7 +4,9 @@ Compiling takes longer than most of our jobs, and PyTensor's own Python backend 
 elements of several operations that nearly every log density holds.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,18 @@ from pymc_relbelief.core.laws import Array
 
 CHUNK_ELEMENTS = 2**16
 LOOP_COST = 8000  # array operations that take as long as one pass of a Python loop
+
+COMPILE_KWARGS: ContextVar[Mapping[str, Any]] = ContextVar("compile_kwargs")
+
+
+@contextmanager
+def compiling(compile_kwargs: Mapping[str, Any] | None) -> Iterator[None]:
+    """Pass these arguments to PyTensor for whatever is compiled inside the block."""
+    token = COMPILE_KWARGS.set(compile_kwargs or {})
+    try:
+        yield
+    finally:
+        COMPILE_KWARGS.reset(token)
 
 
 class Program:
@@ -125,7 +139,7 @@ class LoopedProgram(Program):
     def __init__(self, inputs: Mapping[str, Variable], outputs: Sequence[Variable]) -> None:
         used = set(ancestors(outputs))
         self._inputs = {name: variable for name, variable in inputs.items() if variable in used}
-        self._function = pytensor.function(list(self._inputs.values()), outputs, trust_input=True)
+        self._function = pytensor.function(list(self._inputs.values()), outputs, trust_input=True, **COMPILE_KWARGS.get({}))
         self._chunk, self._cost = 256, 4.0 * LOOP_COST
 
     def _run(self, arrays: Mapping[str, Array], *_: Any) -> list[Array]:  # type: ignore[override]

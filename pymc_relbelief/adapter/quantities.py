@@ -1,6 +1,5 @@
 """Select the user's quantities, label their elements, and evaluate them on points."""
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -85,40 +84,6 @@ def depends_on(view: ModelView, names: Sequence[str], data: Sequence[str]) -> bo
     """Whether any of these free variables depends on any of the named data."""
     found = set(ancestors([view.free[name] for name in names]))
     return any(view.model.named_vars.get(name) in found for name in data)
-
-
-def element_labels(
-    name: str,
-    shape: Sequence[int],
-    dims: Sequence[Any],
-    coords: Mapping[Any, Any],
-    selection: Mapping[str, Any],
-) -> dict[int, str]:
-    """Label the selected elements as `az.summary` does, keyed by their flat index."""
-    axes = []
-    for size, dim in itertools.zip_longest(shape, dims[: len(shape)]):
-        labels = coords.get(dim) if dim is not None else None
-        labels = list(range(size) if labels is None or len(labels) != size else labels)
-        dim = dim or f"{name}_dim_{len(axes)}"
-        wanted = selection.get(dim, labels)
-        wanted = list(wanted) if np.ndim(wanted) else [wanted]
-        places = {label: place for place, label in enumerate(labels)}
-        if dim not in selection:
-            axes.append(list(enumerate(labels)))
-        elif missing := [label for label in wanted if label not in places]:
-            raise ValueError(f"coords asks for {missing[0]!r}, which is not a label of {dim}.")
-        else:
-            axes.append([(places[label], label) for label in wanted])
-    if not axes:
-        return {0: name}
-    strides = np.cumprod([1, *shape[:0:-1]])[::-1].tolist()
-    elements = {}
-    for element in itertools.product(*axes):
-        index = sum(stride * place for stride, (place, _) in zip(strides, element, strict=True))
-        elements[index] = f"{name}[{', '.join(str(label) for _, label in element)}]"
-    if len(set(elements.values())) < len(elements):
-        raise ValueError(f"The coordinate labels of {name} repeat, so its rows would collide.")
-    return elements
 
 
 def margin(event: Variable) -> Variable | None:

@@ -15,7 +15,7 @@ from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
 from pytensor.tensor.random.type import RandomType
 
 from pymc_relbelief.adapter.graphs import detach, has_scan, vectorize
-from pymc_relbelief.adapter.program import LOOP_COST, Program
+from pymc_relbelief.adapter.program import COMPILE_KWARGS, LOOP_COST, Program
 from pymc_relbelief.core.laws import Array
 
 BATCH = "__batch__"
@@ -73,11 +73,21 @@ class Simulator:
         return self._program.cost({**values, BATCH: np.zeros(1, np.int8)})
 
     def __call__(
-        self, values: Mapping[str, Array], count: int, rng: np.random.Generator
+        self,
+        values: Mapping[str, Array],
+        count: int,
+        rng: np.random.Generator,
+        elements: Sequence[int] | None = None,
     ) -> list[Array]:
-        """Return `count` draws of each output, one for each row of the `values`."""
+        """Return `count` draws of each output, or of its flat `elements`, one a row of `values`."""
+
+        def select(outputs: list[Array]) -> list[Array]:
+            if elements is None:
+                return outputs
+            return [output.reshape(len(output), -1)[:, list(elements)] for output in outputs]
+
         if self._program is not None:
-            return self._program({**values, BATCH: np.zeros(count, np.int8)}, rng)
+            return self._program({**values, BATCH: np.zeros(count, np.int8)}, rng, select)
         used = set(ancestors(self._outputs))
         given = {name: variable for name, variable in self._given.items() if variable in used}
         if self._function is None:
@@ -86,10 +96,10 @@ class Simulator:
             states = [v for v in graph_inputs(graph.outputs) if isinstance(v, SharedVariable)]
             self._states = [pytensor.shared(np.random.default_rng(0)) for _ in states]
             graph.replace_all(list(zip(states, self._states, strict=True)), import_missing=True)
-            self._function = compile_random(list(given.values()), graph.outputs)
+            self._function = compile_random(list(given.values()), graph.outputs, **COMPILE_KWARGS.get({}))
         reseed_rngs(self._states, int(rng.integers(2**32)))
         rows = [
             self._function(*(np.asarray(values[n][row], v.dtype) for n, v in given.items()))
             for row in range(count)
         ]
-        return [np.stack(column) for column in zip(*rows, strict=True)]
+        return select([np.stack(column) for column in zip(*rows, strict=True)])

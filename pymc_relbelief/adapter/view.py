@@ -69,15 +69,23 @@ class ModelView:
         potentials: Mapping[str, str],
         bambi: BambiModel | None = None,
         transforms: Mapping[Variable, Transform] | None = None,
+        omitted: Collection[str] = (),
     ) -> None:
         self.model, self.potentials, self.bambi = model, potentials, bambi
         self.transforms = {**model.rvs_to_transforms, **(transforms or {})}
-        self.free = {rv.name: rv for rv in model.free_RVs}
+        self.omitted = omitted
+        self.free = {rv.name: rv for rv in model.free_RVs if rv.name not in omitted}
         self.value_vars = {name: model.rvs_to_values[rv] for name, rv in self.free.items()}
-        self.factors = {v.name: v for v in (*model.free_RVs, *model.observed_RVs, *model.potentials)}
+        self.factors = {v.name: v for v in (*self.free.values(), *model.observed_RVs, *model.potentials)}
         self.prior_factors = [n for n in self.factors if n in self.free or self.is_prior_potential(n)]
         self.likelihood_factors = [name for name in self.factors if name not in self.prior_factors]
         self._transform_program = cache(self._build_transform_program)
+
+    def without(self, names: Collection[str]) -> "ModelView":
+        """Integrate out free variables on which nothing else depends."""
+        needed = self.free_ancestors(v for name, v in self.factors.items() if name not in names)
+        omitted = [name for name in names if name not in needed and not self.restricts(name)]
+        return ModelView(self.model, self.potentials, self.bambi, omitted=omitted)
 
     def is_prior_potential(self, name: str) -> bool:
         """Whether the factor is a Potential that the user assigned to the prior."""
@@ -120,7 +128,7 @@ class ModelView:
 
     @cached_property
     def _factor_graph(self) -> BatchedGraph:
-        rvs = self.model.free_RVs + self.model.observed_RVs
+        rvs = [*self.free.values(), *self.model.observed_RVs]
         logps = transformed_conditional_logp(
             rvs, rvs_to_values=self.model.rvs_to_values, rvs_to_transforms=self.transforms
         )

@@ -37,6 +37,38 @@ class Estimate:
             self.trusted & other.trusted,
         )
 
+    def times(self, other: "Estimate") -> "Estimate":
+        """Multiply by an independent estimate."""
+        return self.over(replace(other, log=-other.log, noise=-other.noise))
+
+    @classmethod
+    def join(cls, parts: Sequence["Estimate"]) -> "Estimate":
+        """Put estimates end to end."""
+        columns = zip(*((p.log, p.mcse, p.noise, p.trusted) for p in parts), strict=True)
+        return cls(*(np.concatenate(column, axis=-1) for column in columns))
+
+    def sums(self, groups: Array) -> "Estimate":
+        """Add up the entries in each row of the mask `groups`."""
+        logs = np.where(groups & ~np.isnan(self.log), self.log, -np.inf)
+        total = np.logaddexp.reduce(logs, axis=1)
+        shares = np.nan_to_num(np.exp(logs - total[:, None]))
+        noise = np.nan_to_num(self.noise) @ shares.T
+        # What the replicates do not carry, such as bias, need not cancel in a sum.
+        rest = np.nan_to_num(np.sqrt(self.mcse**2 - np.mean(self.noise**2, axis=0)), posinf=1)
+        mcse = np.hypot(np.sqrt(np.mean(noise**2, axis=0)), shares @ rest)
+        return Estimate(total, mcse, noise, shares @ self.trusted > 0.8)
+
+    def interpolate(self, places: Array) -> "Estimate":
+        """Read the entries at fractional indices."""
+        index = np.minimum(places.astype(int), len(self.log) - 2)
+        left, right, share = self[index], self[index + 1], places - index
+        return Estimate(
+            left.log + share * (right.log - left.log),
+            np.maximum(left.mcse, right.mcse),
+            left.noise,
+            left.trusted & right.trusted,
+        )
+
     def trusted_only(self, where: Array) -> "Estimate":
         """Withdraw trust outside `where`."""
         return replace(self, trusted=self.trusted & where)

@@ -1,0 +1,130 @@
+"""A model with its fit: the prior and the posterior of any quantity."""
+
+from collections.abc import Sequence
+from functools import cache, cached_property
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pymc_relbelief.adapter.fit import Fit, Groups, changed_data, free_draws, load_fit
+from pymc_relbelief.adapter.non_centring import non_centred
+from pymc_relbelief.adapter.prior import Prior, depends_on_data, draw_prior
+from pymc_relbelief.adapter.quantities import Quantity, QuantityFunction, depends_on, is_predictive
+from pymc_relbelief.adapter.simulation import Simulator, lacks_sampler, random_ancestors
+from pymc_relbelief.adapter.space import Space
+from pymc_relbelief.adapter.view import ModelView
+from pymc_relbelief.core.from_draws import Samples
+from pymc_relbelief.core.laws import Array, Draws, Law
+
+SIMULATION_WORK = 3e8  # array operations for each of the two predictive distributions
+MAX_SIMULATED_VALUES = 2e7
+
+
+class FittedModel:
+    """Builds the laws of quantities, and keeps what they share."""
+
+    def __init__(self, view: ModelView, groups: Groups, rng: np.random.Generator) -> None:
+        self._groups, self._rng = groups, rng
+        stored = set(groups["posterior"].data_vars)
+        # A variable added after sampling, on which no data depend, is a future observation.
+        informed = view.free_ancestors(view.factors[name] for name in view.likelihood_factors)
+        future = [name for name in view.free if name not in stored and name not in informed]
+        self.view = view.without(future) if future and len(future) < len(view.free) else view
+        self._prior = cache(self._draw_prior)
+        self._function = cache(lambda expression: QuantityFunction(self.view, expression))
+
+    @cached_property
+    def fit(self) -> Fit:
+        """The checked fit."""
+        return load_fit(self.view, self._groups, self._rng)
+
+    def _draw_prior(self, names: tuple[str, ...], count: int) -> Prior:
+        return draw_prior(self.view, names, count, self._rng)
+
+    def is_predictive(self, quantity: Quantity) -> bool:
+        """Whether the quantity involves an observed variable or a future observation."""
+        return is_predictive(self.view, quantity, list(self.view.free))
+
+    def needs_simulation(self, quantity: Quantity) -> bool:
+        """Whether the quantity's prior has no density on the free variables alone."""
+        names = self.view.free_ancestors([quantity.expression])
+        return self.is_predictive(quantity) or depends_on_data(self.view, names)
+
+    def shape(self, quantity: Quantity) -> tuple[int, ...]:
+        """Return the quantity's shape."""
+        if self.needs_simulation(quantity):
+            values, _ = self._posterior_values(quantity)
+            first = {name: array[:1] for name, array in values.items()}
+            return self._simulator(quantity)(first, 1, self._rng)[0].shape[1:]
+        if not self.view.free_ancestors([quantity.expression]):
+            raise ValueError(f"{quantity.name} is constant: it depends on no random variable.")
+        return self._function(quantity.expression).shape(self.fit.space, self.fit.draws.points)
+
+    def laws(self, expression: Variable, elements: Sequence[int], count: int) -> tuple[Law, Law]:
+        """Return the posterior and the prior of some flat elements of an expression."""
+        function = self._function(expression)
+        prior = self._prior(tuple(self.view.free_ancestors([expression])), count)
+        return (
+            function.law(self.fit.space, self.fit.density, self.fit.draws, elements),
+            function.law(prior.space, prior.density, prior.draws, elements),
+        )
+
+    def non_centred_laws(
+        self, expression: Variable, elements: Sequence[int], count: int
+    ) -> tuple[Law, Law] | None:
+        """Return the same laws with any variables that the expression scales standardised."""
+        names = self.view.free_ancestors([expression])
+        view = non_centred(self.view, names)
+        if view is None:
+            return None
+        function = QuantityFunction(view, expression)
+
+        def convert(law: Fit | Prior, factors: list[str] | None) -> Law:
+            arrays = view.unconstrain(self.view.constrain(law.space, law.draws.points))
+            space = Space.of(arrays)
+            draws = Draws(space.pack(arrays), law.draws.chains)
+            return function.law(space, view.density(space, factors), draws, elements)
+
+        prior = self._prior(tuple(names), count)
+        return convert(self.fit, None), convert(prior, self.view.prior_closure(names))
+
+    def _simulator(self, quantity: Quantity) -> Simulator:
+        given = list(self.view.free.values())
+        if stuck := [v for v in random_ancestors([quantity.expression], given) if lacks_sampler(v)]:
+            raise ValueError(
+                f"{quantity.name} depends on {stuck[0]}, which cannot be simulated. "
+                "Give its distribution a random method."
+            )
+        return Simulator([quantity.expression], self.view.free)
+
+    def _posterior_values(self, quantity: Quantity) -> tuple[dict[str, Array], int]:
+        names = self.view.free_ancestors([quantity.expression])
+        changed = changed_data(self.view, self._groups)
+        if changed and self.is_predictive(quantity) and not depends_on(self.view, names, changed):
+            # New predictor values, which the parameters do not depend on.
+            return free_draws(self.view, self._groups, names)
+        return self.view.constrain(self.fit.space, self.fit.draws.points), self.fit.draws.chains
+
+    def simulate(
+        self, quantity: Quantity, elements: Sequence[int], count: int
+    ) -> tuple[Samples, Samples]:
+        """Push the posterior and the prior predictive through the quantity."""
+        names = self.view.free_ancestors([quantity.expression])
+        if not names:
+            raise ValueError(f"{quantity.name} does not depend on the model's parameters.")
+        simulator = self._simulator(quantity)
+        values, chains = self._posterior_values(quantity)
+        cost = simulator.cost(values)
+        count = int(min(count, SIMULATION_WORK / cost, MAX_SIMULATED_VALUES / len(elements)))
+        prior = self._prior(tuple(names), max(count, 4000))
+
+        def push(values: dict[str, Array], chains: int) -> Samples:
+            # Several predictions from each draw, kept together so that their errors are too.
+            size = len(values[names[0]])
+            repeats = max(count // size, 1) if self.is_predictive(quantity) else 1
+            parts = [simulator(values, size, self._rng, elements)[0] for _ in range(repeats)]
+            simulated = np.stack(parts, axis=1).reshape(size * repeats, -1)
+            return Samples(np.ascontiguousarray(simulated.T, float), chains or int(repeats > 1))
+
+        prior_values = self.view.constrain(prior.space, prior.draws.points)
+        return push(values, chains), push(prior_values, prior.draws.chains)

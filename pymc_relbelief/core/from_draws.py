@@ -1,0 +1,139 @@
+"""Assess quantities from their prior and posterior draws, with no density to evaluate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_relbelief.core.belief import Belief, Question
+from pymc_relbelief.core.conclusion import Comparison, conclude
+from pymc_relbelief.core.conditioning import count
+from pymc_relbelief.core.estimates import MIN_EFFECTIVE_TERMS, Estimate
+from pymc_relbelief.core.grid import Grid
+from pymc_relbelief.core.laws import Array
+from pymc_relbelief.core.layout import Layout
+from pymc_relbelief.core.ratio_spline import RatioFit, fit_ratios
+from pymc_relbelief.core.support import Support
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Draws of several quantities, one a row, stored chain after chain."""
+
+    values: Array
+    chains: int
+
+
+def guess_support(posterior: Array, prior: Array, question: Question) -> Support:
+    """Take 0, 1, -1 or the reference value as a bound where the draws crowd up to it."""
+    ordered = np.sort(prior[:: max(len(prior) // 1000, 1)])
+    point = question.hypothesis and question.hypothesis.is_point
+    candidates = [question.hypothesis.low] if question.hypothesis and point else []
+    bounds = []
+    for side, decile in ((-1, ordered[len(ordered) // 10]), (1, ordered[-1 - len(ordered) // 10])):
+        extreme = max(side * prior.min(), side * prior.max(), side * posterior.min(), side * posterior.max())
+        tail = extreme - side * decile
+        # An unbounded tail would thin out over a range that is long next to the gap.
+        near = [c for c in (*candidates, 0.0, 1.0, -1.0) if 0 <= side * c - extreme <= 0.1 * tail]
+        opposite = np.abs(ordered[len(ordered) // 2 - side * (len(ordered) * 2 // 5)])
+        if not near and extreme < 0 and opposite > 2.5 * abs(decile):
+            near = [0.0]  # one-signed and skewed, like a scale
+        bounds.append(near[0] if near else side * np.inf)
+    return Support(*bounds)
+
+
+def assess_draws(
+    posterior: Samples,
+    prior: Samples,
+    layouts: Sequence[Layout],
+    questions: Sequence[Question],
+    rng: np.random.Generator,
+) -> list[tuple[Belief, int]]:
+    """Return each quantity's belief, and how many prior draws it needs if it has too few."""
+    grids = [
+        layout.grid(question, narrow_cell=False)
+        for layout, question in zip(layouts, questions, strict=True)
+    ]
+    plain = [i for i, layout in enumerate(layouts) if not len(layout.atoms)]
+    fits = dict(zip(plain, _fit(posterior, prior, plain, grids, rng), strict=True))
+    results = []
+    for index, (layout, grid) in enumerate(zip(layouts, grids, strict=True)):
+        rows = [Samples(each.values[index], each.chains) for each in (posterior, prior)]
+        fit = fits.get(index)
+        if fit is not None:
+            estimates = _columns(fit, grid)
+        else:
+            after, before = (count(row.values, row.chains, grid) for row in rows)
+            estimates = after, before, after.over(before)
+            if layout.smooth:
+                estimates = _with_continuous_part(estimates, rows, layout, grid, rng)
+        # The bounds on unseen masses allow for the autocorrelation of usual chains.
+        sizes = len(rows[0].values) / 4, len(rows[1].values)
+        method = "spline" if layout.smooth else "counts"
+        belief = conclude(Comparison(grid, *estimates, sizes, method), questions[index])
+        needed = fit.prior_draws_needed if fit else _draws_needed(*estimates[:2], grid, sizes[1])
+        if belief.status == "ok" or not needed:
+            results.append((belief, 0))
+        else:
+            results.append((replace(belief, status="few_prior_draws"), needed))
+    return results
+
+
+def _fit(
+    posterior: Samples, prior: Samples, rows: list[int], grids: list[Grid], rng: np.random.Generator
+) -> list[RatioFit]:
+    if not rows:
+        return []
+    supports = [grids[row].support for row in rows]
+    after, before = (
+        np.stack([grids[row].support.level(each.values[row]) for row in rows])
+        for each in (posterior, prior)
+    )
+    edges = [grids[row].edges for row in rows]
+    return fit_ratios(after, posterior.chains, before, edges, supports, rng)
+
+
+def _columns(fit: RatioFit, grid: Grid) -> tuple[Estimate, Estimate, Estimate]:
+    """Arrange a fit as the grid's columns: of the posterior, the prior and their ratio."""
+    prior_density = fit.posterior_density.over(fit.log_rb)
+    after, before = (
+        Estimate.join([cells, density, cells.sums(grid.null_groups[:, : grid.cells])])
+        for cells, density in (
+            (fit.posterior_cells, fit.posterior_density),
+            (fit.prior_cells, prior_density),
+        )
+    )
+    ratio = after.over(before)
+    return after, before, Estimate.join([ratio[: grid.cells], fit.log_rb, ratio[2 * grid.cells - 1 :]])
+
+
+def _with_continuous_part(
+    counted: tuple[Estimate, Estimate, Estimate],
+    rows: list[Samples],
+    layout: Layout,
+    grid: Grid,
+    rng: np.random.Generator,
+) -> tuple[Estimate, Estimate, Estimate]:
+    """Fit the draws that lie on no atom, and weight that fit by their share."""
+    cells = [np.searchsorted(grid.edges, row.values, side="right") for row in rows]
+    atom_cells = np.searchsorted(grid.edges, layout.atoms, side="right")
+    rest = [row.values[~np.isin(cell, atom_cells)] for row, cell in zip(rows, cells, strict=True)]
+    if min(map(len, rest)) < 10 * MIN_EFFECTIVE_TERMS:
+        return counted
+    (fit,) = _fit(Samples(rest[0][None], 1), Samples(rest[1][None], 0), [0], [grid], rng)
+    loose = ~np.isin(np.arange(grid.cells), atom_cells)[None]
+    after, before = (each[: grid.cells].sums(loose) for each in counted[:2])
+    densities = fit.posterior_density.times(after)
+    log_rb = fit.log_rb.times(after.over(before))
+    parts = zip(counted, (densities, densities.over(log_rb), log_rb), strict=True)
+    joined = [Estimate.join([e[: grid.cells], part, e[2 * grid.cells - 1 :]]) for e, part in parts]
+    return joined[0], joined[1], joined[2]
+
+
+def _draws_needed(posterior: Estimate, prior: Estimate, grid: Grid, drawn: int) -> int:
+    """Return the number of prior draws that would put enough on each value that matters."""
+    columns = np.array([*grid.item_columns, *grid.null_columns], dtype=int)
+    lacking = columns[posterior.trusted[columns] & ~prior.trusted[columns]]
+    if not len(lacking):
+        return 0
+    return int(2 * MIN_EFFECTIVE_TERMS / max(np.median(np.exp(prior.log[lacking])), 1 / drawn))

@@ -1,0 +1,257 @@
+"""The cells and nodes at which a quantity's prior and posterior are compared.
+
+Estimates on a grid have these columns: the mass of each cell, the density at each edge, and for
+a hypothesis with prior mass, the masses inside and outside it.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy import special
+
+from pymc_relbelief.core.belief import Hypothesis, Question
+from pymc_relbelief.core.laws import Array
+from pymc_relbelief.core.support import Support
+
+QUANTILES = special.ndtr(np.arange(-2.75, 2.8, 0.25))
+OVERHANG = np.array([0.6, 1.4, 2.5])  # standard deviations beyond the outermost quantile
+GRADING = np.array([-3, -1, -0.3, -0.1, 0.1, 0.3, 1, 3])  # nodes around a far reference value
+PROBE_DEPTHS = np.array([8.0, 11.0, 14.0])  # levels from the posterior median towards a bound
+MAX_DELTA_CELLS = 600
+
+
+def _nothing() -> Array:
+    return np.zeros(0, dtype=int)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Sorted `edges`, on the level scale, and what their columns stand for."""
+
+    support: Support
+    edges: Array
+    bulk: tuple[float, float]  # the levels between which most of the posterior lies
+    # The continuous part of the curve.
+    node_levels: Array = field(default_factory=_nothing)
+    node_columns: Array = field(default_factory=_nothing)
+    # Its discrete part: atoms, the cells of width 2 * delta, or the two outcomes of an event.
+    item_values: Array = field(default_factory=_nothing)
+    item_columns: Array = field(default_factory=_nothing)
+    item_half_width: float = 0.0
+    # The hypothesis: a set of cells, or columns whose RB tends to that of a point.
+    null_cells: Array | None = None
+    limit_columns: Array = field(default_factory=_nothing)
+    focus: Array = field(default_factory=_nothing)  # the levels that the hypothesis hinges on
+    bound_side: int = 0  # -1 or +1 for a point hypothesis on a bound
+
+    @property
+    def cells(self) -> int:
+        """The number of cells."""
+        return len(self.edges) + 1
+
+    @property
+    def null_columns(self) -> list[int]:
+        """The columns that the evidence is computed from."""
+        if self.null_cells is None:
+            return self.limit_columns[-1:].tolist()
+        return [2 * self.cells - 1, 2 * self.cells]
+
+    @property
+    def null_groups(self) -> Array:
+        """Masks of the columns that sum to the inside and the outside of the hypothesis."""
+        groups = np.zeros((0 if self.null_cells is None else 2, 2 * self.cells - 1), dtype=bool)
+        if self.null_cells is not None:
+            groups[:, : self.cells] = self.null_cells, ~self.null_cells
+        return groups
+
+    @property
+    def bulk_columns(self) -> Array:
+        """The columns of the curve where most of the posterior lies."""
+        levels = np.concatenate([self.node_levels, self.support.level(self.item_values)])
+        columns = np.concatenate([self.node_columns, self.item_columns])
+        distance = np.maximum(self.bulk[0] - levels, levels - self.bulk[1])
+        return columns[distance <= max(distance.min(), 0)]
+
+    @property
+    def key_columns(self) -> list[int]:
+        """The columns whose error says how good an estimate is."""
+        return self.null_columns or self.bulk_columns[[0, -1]].tolist()
+
+    def on_nodes(self, nodes: Array, bulk: tuple[float, float]) -> "Grid":
+        """Return a continuous grid for the same hypothesis, with other nodes."""
+        kept = self.focus
+        if len(self.limit_columns):
+            kept = self.edges[self.limit_columns[0] - 1 : self.limit_columns[0] + 1]
+            nodes = nodes[(nodes < kept[0]) | (nodes > kept[1])]
+        edges = np.union1d(nodes, kept)
+        starts = np.searchsorted(self.edges, np.r_[-np.inf, edges], side="right")
+        return replace(
+            self,
+            edges=edges,
+            bulk=bulk,
+            node_levels=nodes,
+            node_columns=len(edges) + 1 + np.searchsorted(edges, nodes),
+            null_cells=None if self.null_cells is None else self.null_cells[starts],
+            limit_columns=np.searchsorted(edges, self.focus)[: len(self.limit_columns)],
+        )
+
+
+def null_set(question: Question) -> Hypothesis | None:
+    """Return the hypothesis, widened by `delta`."""
+    point, delta = question.hypothesis, question.delta
+    return Hypothesis(point.low - delta, point.high + delta) if point and delta else point
+
+
+def make_grid(
+    values: Array,
+    support: Support,
+    question: Question,
+    atoms: Array | None = None,
+    widen: tuple[float, float] = (1, 1),
+    narrow_cell: bool = True,
+) -> Grid:
+    """Lay a grid over the continuous posterior `values`, the `atoms` and the hypothesis.
+
+    A point hypothesis is a cell a millionth of a standard deviation wide. That gives the limit
+    which defines RB even where the densities jump or are infinite.
+    """
+    atoms = np.zeros(0) if atoms is None else atoms
+    hypothesis = null_set(question)
+    levels = np.sort(support.level(values))
+    nodes, spread = _nodes(levels, widen) if len(levels) else (np.zeros(0), 1.0)
+    core = levels if len(levels) else atoms
+    bulk = float(core[len(core) // 40]), float(core[-1 - len(core) // 40])
+    slack = 1e-9 * np.maximum(np.abs(atoms), np.diff(atoms).min() if len(atoms) > 1 else spread)
+    focus, side, point = np.zeros(0), 0, None
+
+    if hypothesis is not None:
+        ends = np.unique([hypothesis.low, hypothesis.high])
+        on_atom = hypothesis.is_point and np.any(np.abs(atoms - ends[0]) <= slack)
+        if hypothesis.is_point and not on_atom:
+            side = int(ends[0] >= support.high) - int(ends[0] <= support.low)
+            point = None if side else float(support.level(ends[0]))
+        else:
+            # The set is closed, which matters where an atom lies on its end.
+            pad = slack.max(initial=0)
+            ends = np.array([hypothesis.low - pad, hypothesis.high + pad])
+        focus = support.level(ends[(ends > support.low) & (ends < support.high)])
+        if side:
+            focus = _probes(levels, support, side)
+            nodes = np.concatenate([nodes[side * (focus[0] - nodes) > 1], focus])
+        elif len(levels):
+            nodes = _reach_out(nodes, focus, spread)
+
+    item_values, item_half_width = atoms, 0.0
+    fixed = np.concatenate([atoms - slack, atoms + slack, focus])
+    if question.delta and (lattice := _lattice(question, support, values, atoms)) is not None:
+        item_values, item_half_width = lattice, question.delta
+        walls = np.r_[lattice - question.delta, lattice[-1] + question.delta]
+        walls = support.level(walls[(walls > support.low) & (walls < support.high)])
+        walls = walls + slack.max(initial=0)
+        gaps = np.abs(walls[:, None] - focus).min(axis=1, initial=np.inf)
+        fixed = np.concatenate([walls[gaps > 1e-7 * spread], focus])
+    elif len(atoms) and len(nodes):
+        nodes = nodes[np.abs(nodes[:, None] - atoms).min(axis=1) > 0.02 * spread]
+    if point is not None:
+        half = max(1e-6 * spread, 1e-12 * abs(point))
+        nodes = np.append(nodes[np.abs(nodes - point) > 0.04 * spread], point)
+        fixed = np.append(fixed[fixed != point], [point - half, point + half] if narrow_cell else [])
+    nodes = np.unique(nodes)
+    own_edge = (nodes != point) | (not narrow_cell)
+    if item_half_width:  # of the nodes, only those that grade a far cell are still needed
+        near = np.abs(nodes[:, None] - focus).min(axis=1, initial=np.inf) < 3.1 * spread
+        helpers = nodes[near & ((nodes < levels[0]) | (nodes > levels[-1]))] if len(levels) else []
+        edges, nodes, own_edge = np.unique(np.concatenate([fixed, helpers])), nodes[:0], own_edge[:0]
+    else:
+        edges = np.unique(np.concatenate([fixed, nodes[own_edge]]))
+    node_columns = np.searchsorted(edges, nodes) + own_edge * (len(edges) + 1)
+
+    null_cells, limit_columns = None, _nothing()
+    if side or point is not None:
+        limit_columns = node_columns[np.searchsorted(nodes, focus)]
+    elif hypothesis is not None:
+        lower, upper = np.r_[-np.inf, edges], np.r_[edges, np.inf]
+        start = support.level(ends[0]) if ends[0] > support.low else -np.inf
+        stop = support.level(ends[1]) if ends[1] < support.high else np.inf
+        null_cells = (lower >= start) & (upper <= stop)
+    item_columns = np.searchsorted(edges, support.level(item_values), side="right")
+    if item_half_width and hypothesis is not None:
+        item_columns[np.argmin(np.abs(item_values - ends.mean()))] = 2 * len(edges) + 1
+    return Grid(
+        support, edges, bulk, nodes, node_columns, item_values, item_columns, item_half_width,
+        null_cells, limit_columns, focus, side,
+    )  # fmt: skip
+
+
+def event_grid(margins: Array, support: Support) -> Grid:
+    """Return the grid for the event that a margin is positive."""
+    levels = support.level(margins)
+    zero = float(support.level(0.0))
+    spread = float(np.subtract(*np.quantile(levels, [0.84, 0.16]))) / 2 or 1.0
+    far = not 0.02 < np.mean(levels > zero) < 0.98
+    edges = np.unique(zero + spread * np.append(GRADING if far else [], 1e-12))
+    inside = 2 * len(edges) + 1
+    return Grid(
+        support, edges, (-np.inf, np.inf),
+        item_values=np.array([0.0, 1.0]), item_columns=np.array([inside + 1, inside]),
+        null_cells=np.r_[-np.inf, edges] >= zero, focus=np.array([zero]),
+    )  # fmt: skip
+
+
+def _nodes(levels: Array, widen: tuple[float, float]) -> tuple[Array, float]:
+    """Return nodes at the quantiles of sorted levels and a little beyond, and their spread."""
+    nodes = levels[(QUANTILES * len(levels)).astype(int)]
+    spread = float(nodes[15] - nodes[7]) / 2 or float(np.std(levels)) or 1.0
+    overhangs = [
+        OVERHANG if width == 1 else np.r_[OVERHANG, np.geomspace(2.5, 2.5 * width, 9)[1:]]
+        for width in widen
+    ]
+    steps = np.maximum([nodes[4] - nodes[0], nodes[-1] - nodes[-5]], 0.05 * spread)
+    outer = [nodes[0] - steps[0] * overhangs[0], nodes[-1] + steps[1] * overhangs[1]]
+    # Fill the gaps between modes.
+    gaps = np.diff(nodes)
+    wide = np.flatnonzero(gaps > 3.5 * np.sort(gaps)[len(gaps) // 2])
+    fill = (nodes[wide, None] + gaps[wide, None] * [0.04, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.96]).ravel()
+    nodes = np.sort(np.concatenate([nodes, *outer, fill, levels[[0, -1]]]))
+    return nodes[np.r_[True, np.diff(nodes) > 1e-3 * spread]], spread
+
+
+def _reach_out(nodes: Array, focus: Array, spread: float) -> Array:
+    """Add nodes on the way to each far focus level, around it, and as far on the other side."""
+    centre = nodes[len(nodes) // 2]
+    for level in focus:
+        if nodes[3] <= level <= nodes[-4]:
+            continue
+        steps = np.linspace(0.2, 1, 5) * (level - centre)
+        extra = np.concatenate([centre + steps[:-1], centre - 1.15 * steps])
+        extra = extra[(extra < nodes[0] - spread) | (extra > nodes[-1] + spread)]
+        nodes = np.sort(np.concatenate([nodes, extra]))
+        apart = np.abs(nodes[:, None] - (level + spread * GRADING)).min(axis=1) > 0.05 * spread
+        nodes = np.sort(np.concatenate([nodes[apart], level + spread * GRADING]))
+    return nodes
+
+
+def _probes(levels: Array, support: Support, side: int) -> Array:
+    """Return levels ever closer to a bound, but far enough from it to survive rounding."""
+    bound = support.bound(side)
+    closest = float(support.level(bound - side * max(1e-11 * abs(bound), 1e-280)))
+    probes = levels[len(levels) // 2] + side * PROBE_DEPTHS
+    return probes - side * max(side * (probes[-1] - closest), 0)
+
+
+def _lattice(question: Question, support: Support, values: Array, atoms: Array) -> Array | None:
+    """Return the centres of the cells of width 2 * delta, unless they are too fine to matter."""
+    assert question.delta is not None
+    origin = question.hypothesis.low if question.hypothesis else 0.0
+    seen = np.concatenate([values, atoms])
+    margin = 0.3 * np.subtract(*np.quantile(seen, [0.99, 0.01]))
+    ends = np.clip([seen.min() - margin, seen.max() + margin], support.low, support.high)
+    first, last = np.round((ends - origin) / (2 * question.delta) + [1e-9, -1e-9])
+    if last - first > MAX_DELTA_CELLS:
+        return None
+    steps = np.arange(first, last + 1)
+    if question.hypothesis and max(first, -last) <= MAX_DELTA_CELLS:
+        steps = np.arange(min(first, 0), max(last, 0) + 1)
+    elif question.hypothesis:
+        return None
+    return origin + 2 * question.delta * steps

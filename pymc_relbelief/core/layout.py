@@ -1,0 +1,138 @@
+"""Tell what sort of quantity the draws show, and lay out the grid that suits it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_relbelief.core.belief import Question
+from pymc_relbelief.core.estimates import Estimate
+from pymc_relbelief.core.grid import Grid, event_grid, make_grid, null_set
+from pymc_relbelief.core.laws import Array
+from pymc_relbelief.core.support import Support
+
+MAX_ATOMS = 2000
+MAX_UNVISITED_ATOMS = 200
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A quantity's atoms and its continuous part."""
+
+    support: Support
+    atoms: Array
+    continuous: Array  # posterior draws that are on no atom
+    is_event: bool = False  # the quantity is a margin, positive where the event holds
+
+    @property
+    def smooth(self) -> bool:
+        """Whether there is a continuous part."""
+        return len(self.continuous) > 0
+
+    @property
+    def has_masses(self) -> bool:
+        """Whether summing over integer coordinates may help."""
+        return len(self.atoms) > 0 or self.is_event
+
+    def grid(
+        self, question: Question, widen: tuple[float, float] = (1, 1), narrow_cell: bool = True
+    ) -> Grid:
+        """Return the grid for a question."""
+        if self.is_event:
+            return event_grid(self.continuous, self.support)
+        return make_grid(self.continuous, self.support, question, self.atoms, widen, narrow_cell)
+
+
+def find_layout(
+    posterior: Array, prior: Array, prior_chains: int, kind: str, support: Support, question: Question
+) -> Layout:
+    """Classify a quantity whose type is "continuous", "discrete", "boolean" or "margin"."""
+    if prior.min() == prior.max() == posterior.min() == posterior.max() and kind != "boolean":
+        raise ValueError(f"it is constant, always {prior[0]:g}")
+    if kind == "margin":
+        if not support.low < 0 < support.high:
+            raise ValueError("it is constant: the event is impossible or certain")
+        return Layout(support, np.zeros(0), posterior, is_event=True)
+    atoms = np.zeros(0)
+    if kind == "continuous":
+        atoms, loose = _find_atoms(prior, posterior, prior_chains)
+        if not len(atoms):
+            _check_reference(question, support)
+            return Layout(support, atoms, posterior)
+        rest = posterior[~np.isin(posterior, atoms)]
+        pooled = np.concatenate([rest, prior[~np.isin(prior, atoms)]])
+        if len(np.unique(pooled)) > max(len(atoms), 20) or loose > 0.2:
+            # A log or a logit would put an atom on a bound at infinity.
+            _check_reference(question, support)
+            rest = rest if len(np.unique(rest)) > 50 else pooled
+            return Layout(Support(), _merge(atoms), rest)
+    return Layout(Support(), _discrete_values(posterior, prior, kind, question), np.zeros(0))
+
+
+def _find_atoms(prior: Array, posterior: Array, prior_chains: int) -> tuple[Array, float]:
+    """Return the values that have prior mass, and the share of prior draws that equal none."""
+    if prior_chains:  # a rejected move repeats a value without making it an atom
+        moved = np.r_[True, prior[1:] != prior[:-1]]
+        prior = prior[moved] if moved.sum() > prior_chains else prior
+    ordered = np.sort(prior)
+    if not np.any(ordered[3:] == ordered[:-3]):
+        return np.zeros(0), 1.0
+    values, counts = np.unique(ordered, return_counts=True)
+    atoms, singles = values[counts > 3], values[counts == 1]
+    # Draws that crowd up to a repeated value show that it is only rounding, as at 1 - 1e-17.
+    slack = 1e-13 * np.maximum(np.abs(atoms), np.std(posterior))
+    crowd = np.searchsorted(singles, atoms + slack) - np.searchsorted(singles, atoms - slack)
+    atoms = atoms[crowd < 3]
+    return atoms, 1 - np.isin(ordered, atoms).mean()
+
+
+def _merge(values: Array) -> Array:
+    """Treat values that differ only by rounding, as 0.1 + 0.2 and 0.3 do, as one."""
+    values = np.unique(values)
+    return values[np.r_[True, np.diff(values) > 1e-12 * np.abs(values).max()]]
+
+
+def _discrete_values(posterior: Array, prior: Array, kind: str, question: Question) -> Array:
+    if kind == "boolean":
+        return np.array([0.0, 1.0])
+    visited, possible = _merge(posterior), _merge(np.concatenate([prior, posterior]))
+    if len(visited) > MAX_ATOMS and not question.delta:
+        raise ValueError(
+            f"it takes {len(visited)} distinct values, and the limit is {MAX_ATOMS}. "
+            "Group them with delta"
+        )
+    first, last = np.searchsorted(possible, visited[[0, -1]])
+    margin = MAX_UNVISITED_ATOMS // 2
+    values = possible[max(first - margin, 0) : last + margin + 1]
+    values = values if len(values) <= MAX_ATOMS else visited
+    hypothesis = null_set(question)
+    if hypothesis and hypothesis.is_point:
+        if kind == "discrete" and hypothesis.low != round(hypothesis.low):
+            raise ValueError(f"the reference value {hypothesis.low:g} is outside its integer support")
+        values = _merge(np.append(values, hypothesis.low))
+    return values
+
+
+def _check_reference(question: Question, support: Support) -> None:
+    """Refuse a hypothesis that the support makes impossible or certain."""
+    if question.hypothesis is None:
+        return
+    low, high = question.hypothesis.low, question.hypothesis.high
+    bounds = f"its support ({support.low:g}, {support.high:g})"
+    if question.hypothesis.is_point and not support.low <= low <= support.high:
+        raise ValueError(f"the reference value {low:g} is outside {bounds}")
+    if low < high and (high <= support.low or low >= support.high):
+        raise ValueError(f"the interval ({low:g}, {high:g}) is outside {bounds}")
+    widened = null_set(question)
+    if widened and widened.low <= support.low and widened.high >= support.high:
+        raise ValueError(f"the interval ({widened.low:g}, {widened.high:g}) covers all of {bounds}")
+
+
+def check_prior_mass(grid: Grid, prior: Estimate, posterior: Estimate) -> None:
+    """Refuse a hypothesis to which the prior, followed as far as it goes, gives nothing."""
+    if not grid.null_columns or grid.bound_side:
+        return
+    empty = np.isneginf(prior.log[grid.null_columns]) & np.isneginf(posterior.log[grid.null_columns])
+    if empty[0]:
+        raise ValueError("the hypothesis is outside its support: no prior mass was found there")
+    if empty[-1]:
+        raise ValueError("the hypothesis is constant: no prior mass was found outside it")

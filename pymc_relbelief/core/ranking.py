@@ -1,0 +1,72 @@
+"""Rank a quantity's values by RB: the strength, the estimate and the regions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_relbelief.core.belief import Region
+from pymc_relbelief.core.laws import Array
+
+TIE = 1e-9
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Small pieces of the posterior, across each of which log RB runs from `low` to `high`.
+
+    Row 0 holds the estimates. The other rows are replicates that carry their errors.
+    """
+
+    low: Array
+    high: Array
+    mass: Array
+
+    def mass_below(self, thresholds: Array, rows: slice = slice(None)) -> Array:
+        """Return the posterior probability that log RB is at most each row's threshold."""
+        low, high = self.low[rows], self.high[rows]
+        share = (thresholds[:, None] + TIE - low) / np.maximum(high - low, TIE / 1000)
+        return np.sum(self.mass[rows] * np.minimum(np.maximum(share, 0), 1), axis=1)
+
+    def threshold(self, content: float) -> tuple[float, float]:
+        """Return the largest log RB with at least `content` at or above it, and that content."""
+        order = np.argsort(self.low[0] + self.high[0])
+        rank = np.searchsorted(np.cumsum(self.mass[0, order]), 1 - content)
+        nearby = order[max(rank - 4, 0) : rank + 5]
+        levels = np.unique([self.low[0, nearby], self.high[0, nearby]])
+        # Each level twice: with and without an atom that lies on it.
+        levels = (levels[:, None] + [-2 * TIE, 0]).ravel()
+        below = self.mass_below(levels, slice(1))
+        k = int(np.clip(np.searchsorted(below, 1 - content + 1e-12) - 1, 0, len(levels) - 2))
+        if k % 2 == 0:
+            return float(levels[k]), float(1 - below[k])
+        return float(np.interp(1 - content, below[k : k + 2], levels[k : k + 2])), content
+
+
+def runs(inside: Array) -> tuple[Array, Array]:
+    """Return the first and the last index of each run of True."""
+    changes = np.flatnonzero(np.diff(inside, prepend=False, append=False))
+    return changes[::2], changes[1::2] - 1
+
+
+def curve_pieces(levels: Array, log_rb: Array, threshold: float) -> Array:
+    """Return the intervals of levels above a threshold; infinite where they run off the curve."""
+    pieces = []
+    for first, last in zip(*runs(log_rb > threshold), strict=True):
+        ends = []
+        for inner, outer, open_end in ((first, first - 1, -np.inf), (last, last + 1, np.inf)):
+            if not 0 <= outer < len(levels):
+                ends.append(open_end)
+                continue
+            share = (log_rb[inner] - threshold) / (log_rb[inner] - log_rb[outer])
+            ends.append(levels[inner] + share * (levels[outer] - levels[inner]))
+        pieces.append(ends)
+    return np.reshape(pieces, (-1, 2))
+
+
+def join(curve: Array, items: Array, content: float) -> Region:
+    """Combine the curve's intervals with those of the discrete values that they do not hold."""
+    if len(curve) and len(items):
+        held = np.any((items[:, :1] >= curve[:, 0]) & (items[:, 1:] <= curve[:, 1]), axis=1)
+        items = items[~held]
+    pieces = np.concatenate([curve, items])
+    return Region(pieces[np.argsort(np.fmin(*pieces.T))], content)

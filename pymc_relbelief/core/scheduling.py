@@ -1,0 +1,68 @@
+"""Share a budget of model evaluations among the elements of a quantity."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_relbelief.core.assess import Laws, assess
+from pymc_relbelief.core.belief import Belief, Question
+from pymc_relbelief.core.conditioning import Effort
+from pymc_relbelief.core.laws import Law
+from pymc_relbelief.core.layout import Layout
+from pymc_relbelief.core.many import assess_many
+
+# Each law may use a fixed amount of work, plus an amount that grows as the sampler's does.
+BASE_WORK = 3e8
+EVALUATIONS_PER_DRAW = 1.0
+MANY = 12  # elements from which they are treated together where the model allows
+MAX_SINGLED_OUT = 4  # of those, how many unresolved ones are then treated alone
+
+
+def prior_draws(kind: str, target_mcse: float | None) -> int:
+    """Return how many prior draws to ask for."""
+    usual = 32_000 if kind == "continuous" else 128_000
+    return usual if target_mcse is None else int(np.clip(4 / target_mcse**2, usual, 2e6))
+
+
+def assess_elements(
+    laws: tuple[Law, Law],
+    non_centred: Callable[[], tuple[Law, Law] | None],
+    layouts: Sequence[Layout],
+    questions: Sequence[Question],
+    target_mcse: float | None,
+    share: float,
+    rng: np.random.Generator,
+    advance: Callable[[], None],
+) -> list[Belief]:
+    """Assess every element. They have this `share` of the call's budget, unless there's a target."""
+    size, posterior = len(layouts), laws[0]
+    work = BASE_WORK + EVALUATIONS_PER_DRAW * len(posterior.values) * posterior.density.cost
+    effort = Effort(questions[0].target_mcse, work * share ** 0.5)
+    if target_mcse is not None:
+        effort = Effort(target_mcse / 1.6, np.inf)  # the prior's and the posterior's errors add
+
+    def alone(index: int, work: float) -> Belief:
+        def other_laws() -> Laws | None:
+            found = non_centred()
+            return found and (found[0].element(index), found[1].element(index))
+
+        pair = posterior.element(index), laws[1].element(index)
+        budget = replace(effort, work=work)
+        return assess(pair, layouts[index], questions[index], budget, rng, other_laws)
+
+    together = replace(effort, work=3 * effort.work)
+    beliefs = assess_many(laws, layouts, questions, together, rng, advance) if size >= MANY else None
+    if beliefs is None:
+        beliefs = []
+        for index in range(size):
+            beliefs.append(alone(index, effort.work / size**0.75))
+            advance()
+        return beliefs
+    failed = [i for i, belief in enumerate(beliefs) if belief.status in ("bound", "unresolved")]
+    if target_mcse is not None:
+        failed += [i for i, b in enumerate(beliefs) if b.evidence.log_rb_mcse > 1.5 * target_mcse]
+    if target_mcse is not None or len(failed) <= MAX_SINGLED_OUT or size <= 5 * MANY:
+        for index in dict.fromkeys(failed):
+            beliefs[index] = alone(index, effort.work / MAX_SINGLED_OUT)
+    return beliefs

@@ -1,0 +1,125 @@
+"""Reach a place that no draw is near, by pulling draws there with a penalty on their distance.
+
+The pulled draws follow the density times `exp(-strength * distance)`. Conditioning through them
+gives the masses relative to that density's total, and bridge sampling gives the two totals.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from pymc_relbelief.core.bridge import log_normalizer
+from pymc_relbelief.core.conditioning import Effort, Source, best_pilot, refine
+from pymc_relbelief.core.estimates import Estimate, scalar_estimate
+from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, ScalarLaw
+from pymc_relbelief.core.sampler import ImproperDensity, advance, sample
+from pymc_relbelief.core.support import Support
+
+CHAINS = 128
+DRAWS = 2048
+MAX_STAGES = 150
+MAX_PILOTS = 14
+MAX_INTEGER_COORDINATES = 24
+STAGE_SHIFT = 4.0  # standard deviations that a stage may move the draws
+BRIDGE_EFFORT = 0.25
+
+Sources = Callable[[ScalarLaw, PointFunction], Iterable[Source]]
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where to pull the draws: a distance as a function of the level, and the columns wanted."""
+
+    distance: PointFunction
+    columns: Sequence[int]
+
+
+def pull(
+    law: ScalarLaw,
+    support: Support,
+    destination: Destination,
+    sources: Sources,
+    effort: Effort,
+    rng: np.random.Generator,
+) -> Estimate | None:
+    """Estimate the grid's columns near the destination; None if the draws cannot get there."""
+    if np.sum(~law.density.continuous) > MAX_INTEGER_COORDINATES:
+        return None
+    try:
+        pulled, tilt = _anneal(law, support, destination, sources, rng)
+        draws, converged = sample(pulled.density, pulled.draws.points, DRAWS, rng)
+    except (ImproperDensity, np.linalg.LinAlgError):
+        return None
+    pulled = replace(pulled, draws=draws, values=law.quantity(draws.points))
+    no_curve = np.zeros(0, dtype=int)
+    untilted = replace(pulled, density=law.density)
+    pilot = best_pilot(untilted, sources(untilted, tilt), destination.columns, no_curve)
+    if pilot is None or not converged:
+        return None
+    effort = Effort(max(effort.target_mcse, 0.005), effort.work)
+    relative = refine(untilted, pilot, destination.columns, no_curve, effort)
+    totals = [log_normalizer(each.density, each.draws, rng, BRIDGE_EFFORT) for each in (law, pulled)]
+    log_ratio = totals[0].log - totals[1].log
+    mcse = float(np.hypot(totals[0].mcse, totals[1].mcse))
+    return relative.over(scalar_estimate(log_ratio, mcse, all(t.trusted for t in totals), rng))
+
+
+def _anneal(
+    law: ScalarLaw,
+    support: Support,
+    destination: Destination,
+    sources: Sources,
+    rng: np.random.Generator,
+) -> tuple[ScalarLaw, PointFunction]:
+    """Strengthen the penalty until conditioning reaches the destination with little variance."""
+    points = law.draws.thinned(CHAINS)
+    distances = destination.distance(support.level(law.quantity(points)))
+    strength, step, pilots = 0.0, None, 0
+    next_pilot = np.median(distances) / 4
+    for _ in range(MAX_STAGES):
+        spread = np.subtract(*np.quantile(distances, [0.84, 0.16])) / 2
+        strength += min(STAGE_SHIFT / spread, max(2 * strength, 1 / distances.mean()))
+        tilt = partial(_penalty, destination.distance, strength)
+        density = _tilted(law, support, tilt)
+        state = advance(density, points, rng, 2, step)
+        points, step = state.points, state.step
+        values = law.quantity(points)
+        distances = destination.distance(support.level(values))
+        moved = replace(law, draws=Draws(points, len(points)), values=values)
+        if np.median(distances) <= next_pilot or not spread:
+            next_pilot, pilots = np.median(distances) / 3, pilots + 1
+            pilot = best_pilot(moved, sources(moved, tilt), destination.columns, np.zeros(0, int))
+            if pilots == MAX_PILOTS or not distances.any() or (pilot and pilot.variance < 0.7):
+                break
+    return replace(moved, density=density), tilt
+
+
+def _penalty(distance: PointFunction, strength: float, level: Array) -> Array:
+    return -strength * distance(level)
+
+
+def _tilted(law: ScalarLaw, support: Support, tilt: PointFunction) -> Density:
+    """Multiply the density by `exp(tilt(level))`."""
+
+    def log(points: Array) -> Array:
+        total = law.density.log(points)
+        allowed = np.isfinite(total)
+        if allowed.any():
+            total[allowed] += tilt(support.level(law.quantity(points[allowed])))
+        return np.where(np.isnan(total), -np.inf, total)
+
+    def log_and_gradient(points: Array) -> tuple[Array, Array]:
+        total, gradient = law.density.log_and_gradient(points)
+        allowed = np.isfinite(total)
+        if allowed.any():
+            value, direction = law.quantity_gradient(points[allowed])
+            level = support.level(value)
+            nudge = 1e-7 * (np.abs(level) + np.std(level))
+            slope = (tilt(level + nudge) - tilt(level - nudge)) / (2 * nudge) * support.slope(value)
+            total[allowed] += tilt(level)
+            gradient[allowed] += np.nan_to_num(slope[:, None] * direction)
+        return np.where(np.isnan(total), -np.inf, total), gradient
+
+    return replace(law.density, log=log, log_and_gradient=log_and_gradient, factors=None)
