@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from pymc_relbelief.core.estimates import REPLICATES
+from pymc_relbelief.core.estimates import FEW_CHAINS, REPLICATES
 from pymc_relbelief.core.laws import Array
 
 OUTER_BINS = 14  # on each side of the posterior, for the prior alone
-KNOTS = 17
-NEIGHBOURS = 8
+REACH = 1.5  # the prior's bins reach REACH * draws ** 0.8 draws past the posterior's
+KNOTS = 17  # quantiles between which the bins are even
+NEIGHBOURS = 8  # on each side of a bin, for its rough count
+FLOAT = np.float32  # ample for logs whose errors exceed 0.001, and twice as fast
 
 
 @dataclass(frozen=True)
@@ -59,9 +61,10 @@ class Histogram:
     counts: Array
     noise: Array  # (quantities, replicates, bins)
     rough: Array  # positive counts from nearest neighbours, to start a fit from
+    inflation: Array  # the variance of the counts over their mean
 
     @classmethod
-    def of(cls, sample: Sample, bounds: Array) -> "Histogram":
+    def of(cls, sample: Sample, bounds: Array, chains: int) -> "Histogram":
         """Count the draws, in all and batch by batch."""
         ranks, bins = sample.ranks(bounds), bounds.shape[1] - 1
         counts, starts = np.diff(ranks), np.arange(bins) * REPLICATES
@@ -72,24 +75,43 @@ class Histogram:
             )
         ]
         shares = np.bincount(np.arange(sample.size) * REPLICATES // sample.size, None, REPLICATES)
-        noise = np.reshape(by_batch, (-1, bins, REPLICATES)).mT.astype(np.float32)
-        noise -= (shares / sample.size).astype(np.float32)[:, None] * counts[:, None].astype("f")
-        noise *= np.float32(REPLICATES / np.sqrt(REPLICATES - 1))
+        noise = np.reshape(by_batch, (-1, bins, REPLICATES)).mT.astype(FLOAT)
+        noise -= (shares / sample.size).astype(FLOAT)[:, None] * counts[:, None].astype(FLOAT)
+        noise *= FLOAT(REPLICATES / np.sqrt(REPLICATES - 1))
 
         first = np.maximum(ranks[:, :-1] - NEIGHBOURS, 0)
         last = np.minimum(ranks[:, 1:] + NEIGHBOURS, sample.size) - 1
         span = np.maximum(sample.at(last), bounds[:, 1:]) - np.minimum(
             sample.at(first), bounds[:, :-1]
         )
-        return cls(bounds, ranks, counts, noise, (last - first) * np.diff(bounds) / span)
+        rough = (last - first) * np.diff(bounds) / span
+
+        errors = noise @ _waves(rough.astype(FLOAT))
+        inflation = np.mean(errors**2, axis=(1, 2), dtype=float) + 1e-30
+        if 0 < chains <= FEW_CHAINS:
+            # Batches resemble their neighbours when chains mix slowly or disagree.
+            likeness = np.mean(errors[:, 1:] * errors[:, :-1], axis=(1, 2)) / inflation
+            likeness = np.clip(1.2 * (likeness - 0.1), 0, 0.9)
+            factor = (1 + likeness) / (1 - likeness)
+            noise *= np.sqrt(factor).astype(FLOAT)[:, None, None]
+            inflation *= factor
+        return cls(bounds, ranks, counts, noise, rough, np.maximum(inflation, 0.7))
+
+    def rise(self, at_bins: Array) -> Array:
+        """Return how much a smooth function rises across each bin."""
+        middles = self.bounds[:, 1:] + self.bounds[:, :-1]
+        index = np.arange(at_bins.shape[1])
+        left, right = np.maximum(index - 1, 0), np.minimum(index + 1, index[-1])
+        slopes = 2 * (at_bins[:, right] - at_bins[:, left]) / (middles[:, right] - middles[:, left])
+        return slopes * np.diff(self.bounds)
 
     def overlaps(self, log_density: Array, edges: Array) -> Array:
         """Return the share of each bin's mass that lies in each cell between the `edges`."""
         position = (edges[:, :, None] - self.bounds[:, None, :-1]) / np.diff(self.bounds)[:, None]
-        below = np.clip(position, 0, 1).astype(np.float32)
-        tilt = np.clip(np.gradient(log_density, axis=1), -1.5, 1.5).astype(np.float32)
+        below = np.clip(position, 0, 1).astype(FLOAT)
+        tilt = np.clip(self.rise(log_density), -1.5, 1.5).astype(FLOAT)
         below += tilt[:, None] / 2 * below * (below - 1)
-        return np.diff(below, axis=1, prepend=np.float32(0), append=np.float32(1))
+        return np.diff(below, axis=1, prepend=FLOAT(0), append=FLOAT(1))
 
 
 def posterior_bounds(posterior: Sample) -> Array:
@@ -111,7 +133,7 @@ def prior_bounds(prior: Sample, inner: Array) -> Array:
     """Widen the posterior's bins until they hold enough prior draws to smooth the prior."""
     size = prior.size
     ends = (prior.ranks(inner[:, [0, -1]]) + 0.5) / (size + 1)
-    reach = 1.5 * size**-0.2
+    reach = REACH * size**-0.2
     goals = np.stack([np.maximum(ends[:, 0] - reach, 0.02), np.minimum(ends[:, 1] + reach, 0.98)])
     steps = (np.arange(1, OUTER_BINS + 1) / OUTER_BINS) ** 1.3
     sides = []
@@ -121,9 +143,19 @@ def prior_bounds(prior: Sample, inner: Array) -> Array:
         # Where there is nowhere to go, the bins have no width and so no weight.
         gap = np.maximum(side * (prior.at(probs * size) - edge[:, None]), 0)
         gap *= (side * (goal - end) > 0)[:, None]
-        least = 1e-4 * (inner[:, -1:] - inner[:, :1]) / inner.shape[1] * np.arange(1, OUTER_BINS + 1)
+        least = (
+            1e-4 * (inner[:, -1:] - inner[:, :1]) / inner.shape[1] * np.arange(1, OUTER_BINS + 1)
+        )
         sides.append((edge[:, None] + side * (gap + least))[:, ::side])
     return _increasing(np.concatenate([sides[0], inner, sides[1]], axis=1))
+
+
+def _waves(means: Array) -> Array:
+    """Return broad contrasts of the bins, each of unit variance under independent draws."""
+    ranks = np.cumsum(means, axis=1) - means / 2
+    waves = np.cos(np.arange(1, 6, dtype=FLOAT) * (np.pi * ranks / ranks[:, -1:])[..., None])
+    waves -= means[:, None] @ waves / means.sum(axis=1)[:, None, None]
+    return waves / np.sqrt(means[:, None] @ waves**2)
 
 
 def _increasing(bounds: Array) -> Array:

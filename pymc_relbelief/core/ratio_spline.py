@@ -10,8 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pymc_relbelief.core import candidates
 from pymc_relbelief.core.estimates import REPLICATES, Estimate
 from pymc_relbelief.core.histograms import (
+    FLOAT,
     OUTER_BINS,
     Histogram,
     Sample,
@@ -19,7 +21,7 @@ from pymc_relbelief.core.histograms import (
     prior_bounds,
 )
 from pymc_relbelief.core.laws import Array
-from pymc_relbelief.core.series import FLOAT, Candidates, Smooth, smooth
+from pymc_relbelief.core.series import Smooth, smooth
 from pymc_relbelief.core.support import Support
 
 CHUNK_DRAWS = 400_000  # quantities are fitted together, as many as stay in the cache
@@ -28,9 +30,6 @@ LARGEST_MCSE = 0.7
 LARGEST_LEAP = 2.0  # in log RB, from the last draws to the bound
 FEWEST_BEYOND = 10  # prior draws on each side of the posterior median
 FEWEST_IN_CELL = 5
-# The scales on which RB has a limit at a bound are log(1 + (gap / c) ** power), where c is the
-# median gap times exp(shift / power). Each is (power, shift, prior weight).
-LIMIT_SCALES = ((0.5, 2.0, 0.5), (1, 0.0, 1), (1, 4.0, 1), (2, 0.5, 1), (2, 5.0, 1))
 
 
 @dataclass(frozen=True)
@@ -67,9 +66,9 @@ def fit_ratios(
 
 
 def _limit_side(edges: Array, support: Support, median: float) -> int:
-    if np.isfinite(support.low) and edges[0] < median - LIMIT_DEPTH:
-        return -1
-    return int(np.isfinite(support.high) and edges[-1] > median + LIMIT_DEPTH)
+    below = median - edges[0] if support.low > -np.inf else 0
+    above = edges[-1] - median if support.high < np.inf else 0
+    return 0 if max(below, above) < LIMIT_DEPTH else -1 if below > above else 1
 
 
 def _fit(
@@ -81,35 +80,32 @@ def _fit(
     chains: int,
     rng: np.random.Generator,
 ) -> list[RatioFit]:
-    edges = np.empty((len(ragged), max(map(len, ragged))))
+    """Fit quantities that all ask for the limit on the same `side`, or on none."""
+    # Shorter rows are padded with edges that lie above every draw.
+    edges = np.full((len(ragged), max(map(len, ragged))), 1e300)
     for row, given in zip(edges, ragged, strict=True):
-        row[: len(given)], row[len(given) :] = given, given[-1]
-    after = Histogram.of(posterior, posterior_bounds(posterior))
-    before = Histogram.of(prior, prior_bounds(prior, after.bounds))
+        row[: len(given)] = given
+    after = Histogram.of(posterior, posterior_bounds(posterior), chains)
+    before = Histogram.of(prior, prior_bounds(prior, after.bounds), 1)
     bins = after.counts.shape[1]
     near = np.clip(edges, after.bounds[:, :1], after.bounds[:, -1:])
-    inside = edges == near
-    extremes = [
-        extreme(posterior.levels[:, [end]], prior.levels[:, [end]])
-        for extreme, end in ((np.minimum, 0), (np.maximum, -1))
-    ]
+    extremes = (
+        np.minimum(posterior.levels[:, :1], prior.levels[:, :1]),
+        np.maximum(posterior.levels[:, -1:], prior.levels[:, -1:]),
+    )
 
-    scales, slopes = _scales(prior, before.bounds, near, extremes, supports)
-    choices = Candidates(scales, slopes[:, :, None], np.zeros((4, 1)), (0.2, 0.3, 0.5))
-    prior_fit = smooth(before, choices, near, 0, np.ones(4, bool))
+    choices = candidates.for_prior(prior, before.bounds, near, extremes, supports, side)
+    prior_fit = smooth(before, choices, near)
+    prior_noise = prior_fit.respond(before.noise)
     shared = np.r_[OUTER_BINS : OUTER_BINS + bins, -edges.shape[1] : 0]
     log_prior = prior_fit.log[:, shared]
-    prior_noise = prior_fit.respond(before.noise)
-
     if side:
-        choices = _limit_candidates(posterior, after.bounds, edges, near, side, log_prior)
-        averaged = np.arange(len(LIMIT_SCALES) + 1) < len(LIMIT_SCALES)
+        choices = candidates.for_limit(posterior, after.bounds, edges, log_prior, side)
     else:
-        scales, slopes = _scales(posterior, after.bounds, near, extremes, supports)
-        offsets = np.stack(np.broadcast_arrays(log_prior[:, None], slopes), axis=2)
-        choices = Candidates(scales, offsets, np.zeros((4, 2)), (0.03, 0.07, 0.9))
-        averaged = np.ones(4, bool)
-    fit = smooth(after, choices, near, chains, averaged)
+        choices = candidates.for_posterior(
+            posterior, after.bounds, near, extremes, supports, log_prior
+        )
+    fit = smooth(after, choices, near)
 
     # The share of the fit that is built on the prior's inherits its noise, and cancels it in RB.
     share = fit.weights[:, :, 0].sum(axis=1)[:, None].astype(FLOAT)
@@ -117,94 +113,41 @@ def _fit(
     expected = fit.expected.astype(FLOAT)[:, None]
     noise = fit.respond(after.noise - expected * inherited[:, :, :bins]) + inherited
     bias = fit.bias + fit.local_bias
-    prior_bias = prior_fit.bias[:, shared] + (1 - share) * prior_fit.local_bias[:, shared]
+    # That share feels only the part of the prior's bias that the posterior's bulk has in common.
+    own = prior_fit.bias[:, shared]
+    common = np.average(own[:, :bins], axis=1, weights=fit.expected, keepdims=True)
+    prior_bias = share * common + (1 - share) * (own + prior_fit.local_bias[:, shared])
     log_density = fit.log - np.log(posterior.size)
     log_rb = log_density - log_prior + np.log(prior.size)
-    ratio = _estimate(
-        log_rb[:, bins:],
-        noise[:, :, bins:] - prior_noise[:, :, -edges.shape[1] :],
-        (bias + prior_bias)[:, bins:],
-    )
+    ratio_noise = noise[:, :, bins:] - prior_noise[:, :, -edges.shape[1] :]
+    ratio = _estimate(log_rb[:, bins:], ratio_noise, (bias + prior_bias)[:, bins:])
     density = _estimate(log_density[:, bins:], noise[:, :, bins:], bias[:, bins:])
 
-    prior_ranks = prior.ranks(np.concatenate([edges, posterior.quantiles(0.5)[0]], axis=1))
+    (median,) = posterior.quantiles(0.5)
+    prior_ranks = prior.ranks(np.concatenate([edges, median], axis=1))
     beyond = np.minimum(prior_ranks, prior.size - prior_ranks)
-    resolved = inside & (beyond[:, :-1] > 0)
+    resolved = (edges == near) & (beyond[:, :-1] > 0)
     if side:
-        towards = side * (edges - posterior.quantiles(0.5)[0]) > 0
         last = log_rb[:, :bins][:, ::-side][:, bins // 8, None]
-        has_limit = fit.weights[:, -1] < 0.5
-        resolved |= towards & has_limit & (np.abs(ratio.log - last) < LARGEST_LEAP)
-    needed = np.where(
-        beyond[:, -1] < FEWEST_BEYOND,
-        prior.size * 2 * FEWEST_BEYOND / np.maximum(beyond[:, -1], 0.5),
-        0,
-    )
-    estimates = (
-        ratio.trusted_only(resolved),
-        density.trusted_only(inside),
+        settled = (fit.rival_weight[:, None] < 0.5) & (np.abs(ratio.log - last) < LARGEST_LEAP)
+        resolved |= settled & (side * (edges - median) > 0)
+    lacking = beyond[:, -1] < FEWEST_BEYOND
+    needed = lacking * prior.size * 2 * FEWEST_BEYOND / np.maximum(beyond[:, -1], 0.5)
+    at_edges = ratio.trusted_only(resolved & ~lacking[:, None]), density.trusted_only(edges == near)
+    in_cells = (
         _cells(posterior, after, fit, noise, edges, posterior.ranks(edges), rng),
         _cells(prior, before, prior_fit, prior_noise, edges, prior_ranks[:, :-1], rng),
     )
     return [
         RatioFit(
-            *(_row(one, row, len(given) + extra) for one, extra in zip(estimates, (0, 0, 1, 1))),
+            _row(at_edges[0], row, size),
+            _row(at_edges[1], row, size),
+            _row(in_cells[0], row, size + 1),
+            _row(in_cells[1], row, size + 1),
             int(needed[row]),
         )
-        for row, given in enumerate(ragged)
+        for row, size in enumerate(map(len, ragged))
     ]
-
-
-def _scales(
-    sample: Sample, bounds: Array, edges: Array, extremes: list[Array], supports: list[Support]
-) -> tuple[Array, Array]:
-    """Return scales for a symmetric, a heavy-tailed and two skewed laws, with their log slopes."""
-    levels, bins = np.concatenate([bounds, edges], axis=1), bounds.shape[1] - 1
-    first, median, third = sample.quantiles(0.25, 0.5, 0.75)
-    width = np.maximum(third - first, 1e-9 * (bounds[:, -1:] - bounds[:, :1]))
-    lowest, highest = np.minimum(extremes[0], bounds[:, :1]), np.maximum(extremes[1], bounds[:, -1:])
-    # Draws that keep to one side of 0 or 1 probably have their bound there.
-    margin = 0.02 * width
-    floor = np.where((lowest > 0) & (lowest < 5 * width), 0, lowest - margin)
-    ceiling = np.where((highest < 1) & (highest > 1 - 5 * width), 1, highest + margin)
-    standard = (levels - median) / width
-    above, below = np.log((levels - floor) / width), np.log((ceiling - levels) / width)
-    scales = np.stack([standard, np.arcsinh(standard), above, -below], axis=1)
-    slopes = np.stack([0 * standard, -np.log1p(standard**2) / 2, -above, -below], axis=1)
-    slopes -= np.log(width)[:, None]
-    for row, support in enumerate(supports):
-        if np.isfinite(support.low) or np.isfinite(support.high):
-            # The level is a log already, so a skewed law may be simple in the value itself.
-            for place, sign in ((2, 1), (3, -1)):
-                bounded = np.isfinite(support.bound(-sign))
-                if bounded:
-                    shifted = sign * (levels[row] - median[row]) - 2
-                    scales[row, place] = sign * np.logaddexp(0, shifted)
-                    slopes[row, place] = -np.logaddexp(0, -shifted)
-    middles = (scales[..., 1 : bins + 1] + scales[..., :bins]) / 2
-    secants = np.log(np.diff(scales[..., : bins + 1]) / np.diff(bounds)[:, None])
-    # A bin too narrow for its secant to be computed takes the tangent.
-    secants = np.where(np.diff(scales[..., : bins + 1]) > 1e-9, secants, slopes[..., :bins])
-    scales = np.concatenate([middles, scales[..., bins + 1 :]], axis=2)
-    scales -= scales[..., bins // 2, None]
-    scales /= scales[..., bins - 1, None] - scales[..., :1]
-    return scales, np.concatenate([secants, slopes[..., bins + 1 :]], axis=2)
-
-
-def _limit_candidates(
-    posterior: Sample, bounds: Array, edges: Array, near: Array, side: int, log_prior: Array
-) -> Candidates:
-    """Return scales that end at the bound, and last the level, on which RB need have no limit."""
-    median = posterior.quantiles(0.5)[0]
-    edges = np.where(side * (edges - median) > 0, edges, near)
-    levels = np.concatenate([(bounds[:, 1:] + bounds[:, :-1]) / 2, edges], axis=1)
-    log_gap = -side * (levels - median)
-    scales = [
-        np.logaddexp(0, power * log_gap - shift) * np.exp(shift) for power, shift, _ in LIMIT_SCALES
-    ]
-    log_weights = np.log([weight for *_, weight in LIMIT_SCALES] + [0.3])[:, None]
-    scales = np.stack([*scales, np.clip(log_gap, -30, 30)], axis=1)
-    return Candidates(scales, log_prior[:, None, None], log_weights, (0.05, 0.5, 0.45))
 
 
 def _estimate(log: Array, noise: Array, bias: Array) -> Estimate:
@@ -236,7 +179,7 @@ def _cells(
     smoothed = masses.sum(axis=2, dtype=float)
     total = smoothed + counted
     signs = rng.choice([-1, 1], (REPLICATES, total.shape[1])).astype(FLOAT)
-    spread = np.sqrt(counted * fit.inflation[:, None]).astype(FLOAT)
+    spread = np.sqrt(counted * histogram.inflation[:, None]).astype(FLOAT)
     noise = noise[:, :, :bins] @ masses.mT + signs * spread[:, None]
     noise -= noise.sum(axis=2, keepdims=True) * (total / sample.size).astype(FLOAT)[:, None]
     bias = (masses @ np.sqrt(fit.bias + fit.local_bias).astype(FLOAT)[:, :bins, None])[..., 0]
@@ -244,7 +187,9 @@ def _cells(
     divisor = np.maximum(total, 1e-30)
     log = np.log(total / total.sum(axis=1, keepdims=True))
     cells = _estimate(
-        log, noise / divisor[:, None].astype(FLOAT), np.where(total > 0, (bias / divisor) ** 2, np.inf)
+        log,
+        noise / divisor[:, None].astype(FLOAT),
+        np.where(total > 0, (bias / divisor) ** 2, np.inf),
     )
     outside = (edges < histogram.bounds[:, :1]) | (edges > histogram.bounds[:, -1:])
     outside = np.pad(outside, ((0, 0), (1, 1)), constant_values=True)

@@ -10,14 +10,27 @@ from functools import cache
 
 import numpy as np
 
-from pymc_relbelief.core.histograms import Histogram
+from pymc_relbelief.core.histograms import FLOAT, Histogram
 from pymc_relbelief.core.laws import Array
 
-DEGREES = 10
-FLOAT = np.float32  # ample for logs whose errors exceed 0.001, and twice as fast
-SIZES = (1.0, 3.0, 10.0, 30.0)  # of the first shrunken coefficient, in standard errors
-DECAYS = (0.3, 0.55, 0.8)
-MISFIT = 2.8  # a local mean of squared residuals above this is not noise
+# Sizes of coefficients are in standard errors.
+WIDE = 100.0  # of one that goes unshrunk
+SIZES = (1.0, 3.0, 10.0, 30.0)  # of the first that is shrunk
+EXACT = 0.45  # the chance that the unshrunk degrees are all there is
+# Each local repair: its width in bins, and the deviance above which a misfit is not noise.
+REPAIRS = ((5.0, 5.6), (1.5, 5.6), (0.01, 2.8))
+SPARSE = 30.0  # over the root of the count, it raises that deviance
+
+
+@dataclass(frozen=True)
+class Series:
+    """What is believed of a series before the counts are seen."""
+
+    terms: int
+    free_degrees: tuple[float, float, float]  # the chances that 0, 1 or 2 degrees go unshrunk
+    decays: tuple[float, ...]  # of the coefficients' size from one degree to the next
+    temper: float = 1.0  # the power of the marginal likelihood in a candidate's weight
+    kept_scales: int = 4  # the best of the first pass
 
 
 @dataclass(frozen=True)
@@ -27,7 +40,8 @@ class Candidates:
     scales: Array  # (quantities, scales, points)
     offsets: Array  # (quantities, scales, offsets, points)
     log_prior: Array  # of each (scale, offset)
-    free_degrees: tuple[float, float, float]  # prior chances that 0, 1 or 2 degrees go unshrunk
+    series: Series
+    rivals: int = 0  # this many scales at the end are weighed against the others, but not used
 
 
 @dataclass(frozen=True)
@@ -39,10 +53,9 @@ class Smooth:
     local_bias: Array  # the variance that a local repair of the series adds
     expected: Array  # counts
     weights: Array  # of each (scale, offset)
-    fits: Array  # the log density under each (scale, offset)
+    rival_weight: Array  # the share of the evidence that the rivals have
     basis: Array  # (quantities, scales × degrees, points)
     shrinkage: Array  # (quantities, scales × degrees)
-    inflation: Array  # the variance of counts over their mean
 
     def respond(self, count_noise: Array) -> Array:
         """Return the changes in the log density that these changes in the counts cause."""
@@ -50,51 +63,95 @@ class Smooth:
         return (coefficients * self.shrinkage[:, None]) @ self.basis
 
 
-def smooth(
-    histogram: Histogram, candidates: Candidates, edges: Array, chains: int, averaged: Array
-) -> Smooth:
-    """Fit the log density at the bins and the `edges`, from the `averaged` scales alone."""
-    bins, log_widths = histogram.counts.shape[1], np.log(np.diff(histogram.bounds))
-    counts, rough = histogram.counts.astype(FLOAT), np.log(histogram.rough)
-    scales, offsets = candidates.scales.astype(FLOAT), candidates.offsets
-    pilot, inflation = rough, None
-    for points in (bins, scales.shape[2]):
-        means = np.maximum(np.exp(pilot), 1e-12).astype(FLOAT)
-        basis = _orthonormal(scales[:, :, :points], means)
-        if inflation is None:
-            inflation = _inflation(histogram.noise, basis[:, 0], means, chains)
-        working = pilot - log_widths + (counts - means) / means
-        # Centring keeps single precision enough, whatever the quantity's units.
-        targets = working[:, None, None] - offsets[..., :bins]
-        centre = targets @ (means / means.sum(axis=1, keepdims=True))[:, None, :, None]
-        targets = (targets - centre).astype(FLOAT)
-        weighted = targets * means[:, None, None]
-        coefficients = weighted @ basis[..., :bins].mT
-        residuals = targets - coefficients @ basis[..., :bins]
-        misfit = (residuals**2 @ means[:, None, :, None])[..., 0] / inflation[:, None, None]
-        scores = coefficients**2 / inflation[:, None, None, None]
-        evidence, shrinkage, doubt = _shrink(scores, candidates.free_degrees, int(counts.sum(1).mean()))
-        evidence = evidence - misfit / 2 + candidates.log_prior
-        weights = _normalised(evidence)
-        used = weights if points == bins else _normalised(np.where(averaged[:, None], evidence, -np.inf))
-        fits = (coefficients * shrinkage) @ basis + centre + offsets[..., :points]
-        log = np.einsum("qso,qsop->qp", used, fits)
-        pilot = np.clip(log[:, :bins] + log_widths, rough - 1.5, rough + 1.5)
+@dataclass(frozen=True)
+class _Regression:
+    """Every candidate's fit to one linearisation of the likelihood."""
 
-    between = np.einsum("qso,qsop->qp", used, (fits - log[:, None, None]) ** 2)
-    basis = basis.reshape(len(log), -1, points)
+    basis: Array
+    evidence: Array
+    shrinkage: Array
+    doubt: Array
+    fits: Array
+
+
+def smooth(histogram: Histogram, candidates: Candidates, edges: Array) -> Smooth:
+    """Fit the log density at the bins and at the `edges`."""
+    counts, log_widths = histogram.counts, np.log(np.diff(histogram.bounds))
+    bins, rough = counts.shape[1], np.log(histogram.rough)
+    inflation = histogram.inflation
+
+    # The first pass gives the pilot, and tells which scales deserve the second.
+    at_bins = candidates.scales[..., :bins], candidates.offsets[..., :bins]
+    first = _regress(counts, rough, log_widths, *at_bins, inflation, candidates.series)
+    evidence = first.evidence + candidates.log_prior
+    weights = _normalised(evidence)
+    pilot = np.clip(_average(weights, first.fits) + log_widths, rough - 1.5, rough + 1.5)
+    ranking = -evidence[:, : len(candidates.log_prior) - candidates.rivals].max(axis=2)
+    kept = np.argsort(ranking, axis=1)[:, : candidates.series.kept_scales]
+    rival_weight = weights[:, ranking.shape[1] :].sum(axis=(1, 2))
+
+    # A bin holds more than its width times the density at its middle, where that is steep.
+    exposure = log_widths + np.minimum(histogram.rise(pilot - log_widths) ** 2, 4) / 24
+    exposure -= np.average(exposure - log_widths, axis=1, weights=counts + 1e-9, keepdims=True)
+    rows = np.arange(len(kept))[:, None]
+    chosen = candidates.scales[rows, kept], candidates.offsets[rows, kept]
+    second = _regress(counts, pilot, exposure, *chosen, inflation, candidates.series)
+    weights = _normalised(second.evidence + candidates.log_prior[kept])
+    log = _average(weights, second.fits)
+    between = _average(weights, (second.fits - log[:, None, None]) ** 2)
     doubt, shrinkage = (
-        np.einsum("qso,qsok->qsk", used, part).reshape(len(log), -1).astype(FLOAT)
-        for part in (doubt, shrinkage)
+        np.einsum("qso,qsok->qsk", weights, part).astype(FLOAT)
+        for part in (second.doubt, second.shrinkage)
     )
-    within = (doubt[:, None] @ basis**2)[:, 0] * inflation[:, None]
-    repair, variance = _repair(counts, np.exp(log[:, :bins] + log_widths), inflation)
-    repair, variance = _extend(np.stack([repair, variance]), histogram.bounds, edges)
+    # Where the series needs its last terms, more may be missing. Only a limit is spared that
+    # doubt, since the spread of its scales covers it.
+    unfinished = shrinkage[..., -2:].sum(axis=1).mean(axis=1) * (not candidates.rivals)
+    basis = second.basis.reshape(len(log), -1, log.shape[1])
+    within = (doubt.reshape(len(log), 1, -1) @ basis**2)[:, 0] * inflation[:, None]
+
+    repair = _repair(counts, np.exp(log[:, :bins] + exposure), inflation, unfinished)
+    repair, local_bias = _extend(np.stack(repair), histogram.bounds, edges)
     log = log + repair
-    expected = np.exp(log[:, :bins] + log_widths)
     return Smooth(
-        log, within + between, variance, expected, weights, fits, basis, shrinkage, inflation
+        log,
+        within + between,
+        local_bias,
+        np.exp(log[:, :bins] + exposure),
+        weights,
+        rival_weight,
+        basis,
+        shrinkage.reshape(len(log), -1),
     )
+
+
+def _regress(
+    counts: Array,
+    pilot: Array,
+    exposure: Array,
+    scales: Array,
+    offsets: Array,
+    inflation: Array,
+    series: Series,
+) -> _Regression:
+    """Take one Newton step from the log counts `pilot`, for every candidate."""
+    bins, means = counts.shape[1], np.maximum(np.exp(pilot), 1e-12)
+    targets = (pilot - exposure + (counts - means) / means)[:, None, None] - offsets[..., :bins]
+    # Centring keeps single precision enough, whatever the quantity's units.
+    centre = targets @ (means / means.sum(axis=1, keepdims=True))[:, None, :, None]
+    targets, means = (targets - centre).astype(FLOAT), means.astype(FLOAT)
+    basis = _orthonormal(scales.astype(FLOAT), means, series.terms)
+    coefficients = (targets * means[:, None, None]) @ basis[..., :bins].mT
+    residuals = targets - coefficients @ basis[..., :bins]
+    misfit = (residuals**2 @ means[:, None, :, None])[..., 0] / inflation[:, None, None]
+    evidence, shrinkage, doubt = _shrink(
+        coefficients**2 / inflation[:, None, None, None].astype(FLOAT), series
+    )
+    fits = (coefficients * shrinkage) @ basis + centre + offsets
+    return _Regression(basis, series.temper * (evidence - misfit / 2), shrinkage, doubt, fits)
+
+
+def _average(weights: Array, fits: Array) -> Array:
+    return (weights.reshape(len(fits), 1, -1) @ fits.reshape(len(fits), -1, fits.shape[-1]))[:, 0]
 
 
 def _normalised(logs: Array) -> Array:
@@ -103,55 +160,48 @@ def _normalised(logs: Array) -> Array:
     return weights / weights.sum(axis=(1, 2), keepdims=True)
 
 
-def _orthonormal(scales: Array, means: Array) -> Array:
-    """Return polynomials in each scale that are orthonormal over the bins (Stieltjes)."""
-    bins, weights = means.shape[1], means[:, :, None]
-    basis = np.empty((DEGREES, *scales.shape), FLOAT)
-    basis[0] = means.sum(axis=1)[:, None, None] ** -0.5
-    norm = None
-    for degree in range(1, DEGREES):
-        last = basis[degree - 1]
-        following = scales * last
-        following -= (following[..., :bins] * last[..., :bins]) @ weights * last
-        if norm is not None:
-            following -= norm * basis[degree - 2]
-        norm = np.sqrt(following[..., :bins] ** 2 @ weights) + FLOAT(1e-20)
-        np.divide(following, norm, out=basis[degree])
-    return np.ascontiguousarray(basis.transpose(1, 2, 0, 3))
+def _orthonormal(scales: Array, means: Array, terms: int) -> Array:
+    """Return polynomials in each scale that are orthonormal over the bins.
 
-
-def _inflation(noise: Array, basis: Array, means: Array, chains: int) -> Array:
-    """Return how much autocorrelation inflates the variance of the low coefficients."""
-    errors = noise @ basis[:, 1:6].mT
-    return np.maximum(np.mean(errors**2, axis=(1, 2)), 0.7)
+    Each is cleared of all the earlier ones (Arnoldi): a three-term recurrence drifts when a
+    few bins lie far out on the scale.
+    """
+    bins = means.shape[1]
+    basis = np.empty((*scales.shape[:2], terms, scales.shape[2]), FLOAT)
+    basis[:, :, 0] = means.sum(axis=1)[:, None, None] ** -0.5
+    for degree in range(1, terms):
+        following, earlier = scales * basis[:, :, degree - 1], basis[:, :, :degree]
+        shares = earlier[..., :bins] @ (following[..., :bins] * means[:, None])[..., None]
+        following -= (shares.mT @ earlier)[:, :, 0]
+        norm = np.sqrt(following[..., :bins] ** 2 @ means[:, :, None])
+        # Past this point a new polynomial is only rounding error.
+        np.divide(following, np.where(norm > 1e-7, norm, np.inf), out=basis[:, :, degree])
+    return basis
 
 
 @cache
-def _hyperprior(free_degrees: tuple[float, float, float], size: int) -> tuple[Array, Array]:
+def _hyperprior(series: Series) -> tuple[Array, Array]:
     """Return each hyperparameter's shrinkage of the coefficients, and its log weight."""
-    degrees, wide = np.arange(DEGREES), np.sqrt(2.0**size)
+    degrees = np.arange(series.terms)
     spreads, chances = [], []
-    for free, chance in enumerate(free_degrees):
-        shapes = [(first, decay) for first in SIZES for decay in DECAYS]
+    for free, chance in enumerate(series.free_degrees):
+        shapes = [(first, decay) for first in SIZES for decay in series.decays]
         for first, decay in [(0.0, 1.0), *shapes] if chance else []:
-            first *= max(1, wide / 64) ** (first > 3)
-            spreads.append(np.where(degrees <= free, wide, first * decay ** (degrees - free - 1.0)))
-            chances.append(chance * (0.7 / len(shapes) if first else 0.3))
+            spreads.append(np.where(degrees <= free, WIDE, first * decay ** (degrees - free - 1.0)))
+            chances.append(chance * ((1 - EXACT) / len(shapes) if first else EXACT))
     variances = np.square(spreads)
     log_weights = np.log(chances) - np.log1p(variances[:, 1:]).sum(axis=1) / 2
     shrinkage = np.where(degrees == 0, 1, variances / (1 + variances))
     return shrinkage.astype(FLOAT), log_weights.astype(FLOAT)
 
 
-def _shrink(
-    scores: Array, free_degrees: tuple[float, float, float], count: int
-) -> tuple[Array, Array, Array]:
+def _shrink(scores: Array, series: Series) -> tuple[Array, Array, Array]:
     """Average over the hyperprior, given the squared coefficients in units of their variance.
 
     Return the log evidence, the shrinkage, and the posterior variance beyond that of sampling.
     """
-    options, log_weights = _hyperprior(free_degrees, 12)
-    flat = scores.reshape(-1, DEGREES)
+    options, log_weights = _hyperprior(series)
+    flat = scores.reshape(-1, series.terms)
     logs = log_weights[:, None] - (1 - options) @ flat.T / 2
     top = logs.max(axis=0)
     weights = np.exp(np.maximum(logs - top, -60))
@@ -168,12 +218,14 @@ def _kernel(bins: int, width: float) -> Array:
     return np.exp(-0.5 * np.minimum(np.subtract.outer(*2 * [np.arange(bins)]) / width, 12) ** 2)
 
 
-def _repair(counts: Array, expected: Array, inflation: Array) -> tuple[Array, Array]:
+def _repair(
+    counts: Array, expected: Array, inflation: Array, unfinished: Array
+) -> tuple[Array, Array]:
     """Move towards the counts where no series fits, as at a kink, a step or a spike."""
     bins, inflation = counts.shape[1], inflation[:, None]
     start = expected = np.clip(expected, 1e-12, 1e12)
     variance = np.zeros_like(expected)
-    for width in (5.0, 1.5, 0.01):
+    for width, noise_level in REPAIRS:
         near = _kernel(bins, width)
         seen, due = counts @ near, expected @ near
         effective = due**2 / (expected @ near**2) / inflation
@@ -181,10 +233,14 @@ def _repair(counts: Array, expected: Array, inflation: Array) -> tuple[Array, Ar
         deviance = 2 * effective * (ratio * np.log(np.maximum(ratio, 1e-9)) - ratio + 1)
         around = _kernel(bins, max(width, 1.0))
         misfit = deviance @ (around / around.sum(axis=0))
-        gain = np.maximum(1 - (MISFIT if width < 1 else 2 * MISFIT) / np.maximum(misfit, 1e-9), 0)
+        # A false repair costs most where counts are few, and is least likely where the series
+        # needed its last terms.
+        threshold = noise_level + SPARSE / np.sqrt(effective)
+        doubt = unfinished[:, None] * (1 < width < 5)
+        gain = np.maximum(1 - threshold * (1 - 0.95 * doubt) / np.maximum(misfit, 1e-9), 0)
         factor = 1 + gain * (ratio - 1)
         expected = expected * factor
-        variance += np.sqrt(gain) / np.maximum(effective * factor, 1)
+        variance += np.maximum(np.sqrt(gain), doubt) / np.maximum(effective * factor, 1)
     return np.log(expected / start), variance
 
 

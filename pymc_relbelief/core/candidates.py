@@ -1,0 +1,151 @@
+"""The scales on which a log density may be a short series. One quantity a row."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from pymc_relbelief.core.histograms import Sample
+from pymc_relbelief.core.laws import Array
+from pymc_relbelief.core.series import Candidates, Series
+from pymc_relbelief.core.support import Support
+
+Extremes = tuple[Array, Array]  # over the draws of both groups
+# RB has a limit at a bound on the scales log(1 + (gap / median gap) ** power / exp(shift)).
+# Each is (power, shift, prior weight).
+LIMIT_SCALES = ((0.5, 3, 1.5), (1, 0, 1), (1, 1.2, 1), (1, 3, 1), (2, 0, 1), (2, 1, 1), (2, 3, 1))
+SYMMETRIC_WEIGHTS = (1.5, 0.1, 1.0)  # of a kink, a pole and heavy tails; a general scale has 1
+PRIOR = Series(10, (0.2, 0.3, 0.5), (0.3, 0.55, 0.8))
+POSTERIOR = Series(13, (0.03, 0.07, 0.9), (0.25, 0.45, 0.7, 0.95))
+# The bulk's best scale need not be the best at the bound, so all are kept, with closer weights.
+LIMIT = Series(7, (0.05, 0.5, 0.45), (0.3, 0.6, 0.9), temper=0.4, kept_scales=len(LIMIT_SCALES))
+
+
+def for_prior(
+    prior: Sample,
+    bounds: Array,
+    edges: Array,
+    extremes: Extremes,
+    supports: Sequence[Support],
+    side: int,
+) -> Candidates:
+    """Offer the general scales, and the shapes that priors have at a bound or at their centre."""
+    general = _general(prior, bounds, edges, extremes, supports)
+    shapes = _power_laws(prior, bounds, edges, side) if side else _symmetric(prior, bounds, edges)
+    scales, offsets = (np.concatenate(pair, axis=1) for pair in zip(general, shapes, strict=True))
+    return Candidates(
+        scales,
+        offsets[:, :, None],
+        np.log([[1, 1, 1, 1, *((1, 1, 1) if side else SYMMETRIC_WEIGHTS)]]).T,
+        PRIOR,
+    )
+
+
+def _power_laws(prior: Sample, bounds: Array, edges: Array, side: int) -> tuple[Array, Array]:
+    """Return the gap as scale, with offsets for the likeliest half-integer powers of it."""
+    bins = bounds.shape[1] - 1
+    tail = prior.levels[:, ::-side][:, : max(prior.size // 20, 5)]
+    power = 1 / np.abs(tail - tail[:, -1:]).mean(axis=1)
+    powers = (np.clip(np.round(2 * power), 2, 200)[:, None, None] + [[-1], [0], [1]]) / 2
+    log_gap = -side * (np.concatenate([bounds, edges], axis=1) - prior.quantiles(0.5)[0]) - 1
+    log_gap = np.maximum(log_gap, -600)
+    gap = np.logaddexp(0, log_gap)
+    logs = powers * np.log(gap)[:, None]
+    left, right = logs[..., :bins], logs[..., 1 : bins + 1]
+    masses = np.maximum(left, right) + np.log(-np.expm1(-np.abs(right - left) - 1e-300))
+    tangents = logs + np.log(powers) + (special.log_expit(log_gap) - np.log(gap))[:, None]
+    offsets = [masses - np.log(np.diff(bounds))[:, None], tangents[..., bins + 1 :]]
+    gap = np.concatenate([(gap[:, :bins] + gap[:, 1 : bins + 1]) / 2, gap[:, bins + 1 :]], axis=1)
+    return _spanning(gap[:, None], bounds).repeat(3, axis=1), np.concatenate(offsets, axis=2)
+
+
+def _symmetric(prior: Sample, bounds: Array, edges: Array) -> tuple[Array, Array]:
+    """Return scales for a symmetric law with a kink, a pole or heavy tails, and no offsets."""
+    first, below, median, above, third = prior.quantiles(
+        0.25, 0.5 - 2 / prior.size**0.5, 0.5, 0.5 + 2 / prior.size**0.5, 0.75
+    )
+    # A prior that may be centred on 0 most likely is.
+    centre = np.where((below <= 0) & (above >= 0), 0, median)
+    width = _width(first, third, bounds) / 2
+    ends, at = (bounds - centre) / width, (edges - centre) / width
+    middles = np.concatenate([(ends[:, 1:] + ends[:, :-1]) / 2, at], axis=1)
+    spans = np.pad(np.diff(ends), ((0, 0), (0, edges.shape[1])), constant_values=1e-3)
+    # The bin that holds the centre takes its mean distance from it.
+    distance = np.where(
+        np.abs(middles) < spans / 2, middles**2 / spans + spans / 4, np.abs(middles)
+    )
+    # A pole is rounded off where the draws are too few to show its shape.
+    core = np.maximum(2 * (above - below) / width, 1e-12)
+    scales = np.stack([distance, np.log(distance + core), np.log1p(middles**2)], axis=1)
+    return _spanning(scales, bounds), np.zeros_like(scales)
+
+
+def for_posterior(
+    posterior: Sample,
+    bounds: Array,
+    edges: Array,
+    extremes: Extremes,
+    supports: Sequence[Support],
+    log_prior: Array,
+) -> Candidates:
+    """Offer a series for log RB (the first offset) or for the posterior, on each general scale."""
+    scales, slopes = _general(posterior, bounds, edges, extremes, supports)
+    offsets = np.stack(np.broadcast_arrays(log_prior[:, None], slopes), axis=2)
+    return Candidates(scales, offsets, np.zeros((4, 2)), POSTERIOR)
+
+
+def for_limit(
+    posterior: Sample, bounds: Array, edges: Array, log_prior: Array, side: int
+) -> Candidates:
+    """Offer a series for log RB on scales that end at the bound, with the level as their rival."""
+    levels = np.concatenate([(bounds[:, 1:] + bounds[:, :-1]) / 2, edges], axis=1)
+    log_gap = -side * (levels - posterior.quantiles(0.5)[0])
+    log_gap = np.minimum(log_gap, log_gap[:, : bounds.shape[1] - 1].max(axis=1, keepdims=True))
+    scales = [np.logaddexp(0, power * log_gap - shift) for power, shift, _ in LIMIT_SCALES]
+    scales = _spanning(np.stack([*scales, log_gap], axis=1), bounds)
+    offsets = np.broadcast_to(log_prior[:, None], scales.shape)[:, :, None]
+    log_weights = np.log([weight for *_, weight in LIMIT_SCALES] + [0.3])[:, None]
+    return Candidates(scales, offsets, log_weights, LIMIT, rivals=1)
+
+
+def _width(first: Array, third: Array, bounds: Array) -> Array:
+    return np.maximum(third - first, 1e-9 * (bounds[:, -1:] - bounds[:, :1]))
+
+
+def _spanning(scales: Array, bounds: Array) -> Array:
+    """Give each scale a range of 1 over the bins."""
+    at_bins = scales[..., : bounds.shape[1] - 1]
+    middle = at_bins[..., at_bins.shape[2] // 2, None]
+    return (scales - middle) / np.maximum(np.ptp(at_bins, axis=2, keepdims=True), 1e-300)
+
+
+def _general(
+    sample: Sample, bounds: Array, edges: Array, extremes: Extremes, supports: Sequence[Support]
+) -> tuple[Array, Array]:
+    """Return scales for a plain, a heavy-tailed and two skewed laws, with their log slopes."""
+    levels, bins = np.concatenate([bounds, edges], axis=1), bounds.shape[1] - 1
+    first, median, third = sample.quantiles(0.25, 0.5, 0.75)
+    width = _width(first, third, bounds)
+    lowest, highest = (
+        np.minimum(extremes[0], bounds[:, :1]),
+        np.maximum(extremes[1], bounds[:, -1:]),
+    )
+    # Draws that keep just to one side of 0 or 1 probably have their bound there.
+    floor = np.where((lowest > 0) & (lowest < 5 * width), 0, lowest - width / 50)
+    ceiling = np.where((highest < 1) & (highest > 1 - 5 * width), 1, highest + width / 50)
+    standard = (levels - median) / width
+    above, below = np.log((levels - floor) / width), np.log((ceiling - levels) / width)
+    scales = np.stack([standard, np.arcsinh(standard), above, -below], axis=1)
+    slopes = np.stack([0 * standard, -np.log1p(standard**2) / 2, -above, -below], axis=1)
+    slopes -= np.log(width)[:, None]
+    # Near a declared bound the level is a log already, so the other choice is to undo that.
+    for place, side in ((2, -1), (3, 1)):
+        rows = np.flatnonzero(np.isfinite([support.bound(side) for support in supports]))
+        log_gap = -side * (levels[rows] - median[rows]) - 2
+        scales[rows, place] = -side * np.logaddexp(0, log_gap)
+        slopes[rows, place] = special.log_expit(log_gap)
+    rises = np.diff(scales[..., : bins + 1])
+    # A bin too narrow for its secant to be computed takes the tangent.
+    secants = np.where(rises > 1e-9, np.log(rises / np.diff(bounds)[:, None]), slopes[..., :bins])
+    scales = np.concatenate([scales[..., :bins] + rises / 2, scales[..., bins + 1 :]], axis=2)
+    return _spanning(scales, bounds), np.concatenate([secants, slopes[..., bins + 1 :]], axis=2)
