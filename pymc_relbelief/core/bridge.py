@@ -8,15 +8,18 @@ from scipy import optimize, special
 from scipy.stats import qmc
 
 from pymc_relbelief.core.estimates import FEW_CHAINS, MAX_PARETO_K, effective_size, pareto_k
+from pymc_relbelief.core.gaussian import winsorise
 from pymc_relbelief.core.integers import Histograms
 from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction
 from pymc_relbelief.core.proposal import fit_transport
 
 REPLICATES = 16  # independent shifts of the quasi-random points, for each half of the draws
 QUASI_DIMENSIONS = 32
-WORK = 2.5e8  # array operations for all the proposals, at an effort of 1
+WORK = 1e8  # array operations for all the proposals, at an effort of 1
 COORDINATE_COST = 60  # of drawing and mapping one coordinate of a proposal
 BLOCK_ELEMENTS = 2**17
+PROBES = 96
+USUAL_GAP = 2  # draws' worth of mass that lies past the extremes of a sound sample
 MIN_OVERLAP = 20  # effective terms on each side of the bridge
 MAX_MCSE = 0.3  # beyond this the error of a log is no longer near normal
 
@@ -70,9 +73,9 @@ def log_normalizer(
         return np.where(np.isfinite(values) & (region(at) if region else True), values, -np.inf)
 
     per_point = density.cost + COORDINATE_COST * points.shape[1]
-    pairs = effort * np.clip(WORK / per_point, 8192, 2**17) / (4 * REPLICATES)
+    pairs = effort * np.clip(WORK / per_point, 8192, 2**16) / (4 * REPLICATES)
     power = max(round(np.log2(pairs)), 3)
-    spans = []
+    spans, unseen = [], []
     for fitted, held in ((inside & first, inside & ~first), (inside & ~first, inside & first)):
         ratio = _Ratio(density, log_density, points[fitted], scores[fitted], log[fitted])
         proposed = []
@@ -81,7 +84,8 @@ def log_normalizer(
             progress(len(block) / (2 * REPLICATES * 2**power))
         at_draws = ratio.at_points(points[held], log[held])
         spans.append(_span(np.concatenate(proposed), at_draws, held, draws.chains))
-    return _join(spans, int(inside.sum()))
+        unseen.append(ratio.mass_beyond(points[inside], spans[-1].log, rng))
+    return _join(spans, int(inside.sum()), float(np.mean(unseen)))
 
 
 class _Ratio:
@@ -113,8 +117,33 @@ class _Ratio:
         normals, volume = self.transport.to_normals(points[:, self.free], integers)
         return self._ratio(log + volume, self._pulled_back(-normals, integers), normals, integers)
 
-    def _pulled_back(self, normals: Array, integers: Array) -> Array:
-        points, volume = self.transport.to_points(normals, integers)
+    def mass_beyond(self, points: Array, log_total: float, rng: np.random.Generator) -> float:
+        """Estimate the share of the mass past each hub's last draw that the proposal lacks.
+
+        A sampler that cannot enter a funnel's neck stops where the density is still high.
+        """
+        share = 0.0
+        for index, values in enumerate(points[:, self.free].T[self.transport.hubs]):
+            step = winsorise(values).std() / 2
+            probes = [values.min(), values.min() + step, values.max(), values.max() - step]
+            normals = rng.standard_normal((PROBES, self.free.sum()))
+            normals[:, index] = 0
+            integers = self.histograms.draw(rng.random((PROBES, np.sum(~self.free))))
+            normals, integers = np.tile(normals, (4, 1)), np.tile(integers, (4, 1))
+            weights = -self._log_proposal(normals, integers) - np.log(2 * np.pi) / 2 - log_total
+            normals[:, index] = np.repeat(probes, PROBES)
+            weights += self._pulled_back(normals, integers, index)
+            edge, inner = np.exp(weights).reshape(2, 2, PROBES).mean(axis=2).T
+            decay = np.maximum(np.log(inner / edge), 0.2) / step
+            ends = points[[values.argmin(), values.argmax()]]
+            reached = self.transport.to_normals(ends[:, self.free], ends[:, ~self.free])[0][
+                :, index
+            ]
+            share += np.nansum(np.maximum(edge / decay - 1.5 * special.ndtr(reached * [1, -1]), 0))
+        return float(share)
+
+    def _pulled_back(self, normals: Array, integers: Array, pinned: int = -1) -> Array:
+        points, volume = self.transport.to_points(normals, integers, pinned)
         if integers.size:
             reals, points = points, np.empty((len(points), len(self.free)))
             points[:, self.free], points[:, ~self.free] = reals, integers
@@ -125,8 +154,11 @@ class _Ratio:
         return log
 
     def _ratio(self, log: Array, mirrored: Array, normals: Array, integers: Array) -> Array:
+        return np.logaddexp(log, mirrored) - np.log(2) - self._log_proposal(normals, integers)
+
+    def _log_proposal(self, normals: Array, integers: Array) -> Array:
         squares = np.einsum("ij,ij->i", normals, normals) + normals.shape[1] * np.log(2 * np.pi)
-        return np.logaddexp(log, mirrored) - np.log(2) + squares / 2 - self.histograms.log(integers)
+        return self.histograms.log(integers) - squares / 2
 
 
 def _first_half(draws: Draws, inside: Array) -> Array:
@@ -191,13 +223,14 @@ def _mean_error(values: Array, held: Array, chains: int) -> float:
     return float(np.linalg.norm(influence) * np.sqrt(len(held) / effective_size(influence, chains)))
 
 
-def _join(spans: list[_Span], draws: int) -> Normalizer:
+def _join(spans: list[_Span], draws: int, unseen: float) -> Normalizer:
     first, second = spans
     # Each half shapes the other's proposal, so their errors from the draws may be correlated.
     from_draws = (first.draw_error + second.draw_error) / 2
     from_proposals = np.hypot(first.proposal_error, second.proposal_error) / 2
     # A region that holds one draw's share of the mass may have been missed by both samples.
-    mcse = float(np.linalg.norm([from_draws, from_proposals, 1 / draws]))
+    missed = max(1 / draws, 2 * (unseen - USUAL_GAP / draws))
+    mcse = float(np.linalg.norm([from_draws, from_proposals, missed]))
     gap = abs(first.log - second.log) / 2
     shape = max(first.pareto_k, second.pareto_k)
     overlap = min(first.overlap, second.overlap)

@@ -209,6 +209,7 @@ class Marginal:
 
 def _shapes(rows: Array) -> Array:
     """Return scores of Gaussian, exponential and power tails, on either side: (rows, 7, points)."""
+    rows = np.ascontiguousarray(rows)
     root = np.sqrt(1 + rows**2 / 3)
     bump = 1 / root
     sign = rows * bump
@@ -221,7 +222,7 @@ def _score(weights: Array, rows: Array) -> Array:
 
 def _quantiles(weights: Array, values: Array) -> Array:
     low, high = np.arcsinh(values.min(axis=0))[:, None], np.arcsinh(values.max(axis=0))[:, None]
-    grid = low - 1.5 + (high - low + 3) * np.linspace(0, 1, 700)
+    grid = low - 1.5 + (high - low + 3) * np.linspace(0, 1, 400)
     # Beyond the draws the regression says nothing, so the tail decays as it did at their edge.
     edge = np.clip(grid, low, high)
     slope = _score(weights, np.sinh(edge)) * np.cosh(edge) + np.tanh(edge)

@@ -19,7 +19,7 @@ MAX_GIVEN = 48
 MAX_FITTED = 4000
 MIN_FITTED = 150  # fewer draws support only a Gaussian
 LEADING_AXES = 12
-GOOD_ENOUGH = 1e-3  # variance of the log ratio of density to proposal
+LAYER_ELEMENTS = 2**18  # the most that a layer of separate regressions is fitted to
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,11 @@ class Transport:
     blocks: list[_Block]
     given: Array  # the columns of the outside values that are used
 
+    @property
+    def hubs(self) -> list[int]:
+        """The columns that are mapped first, one at a time."""
+        return [block.columns[0] for block in self.blocks[:-1]]
+
     def to_normals(self, points: Array, outside: Array) -> tuple[Array, Array]:
         """Map points to what should be standard normals, the hubs' first."""
         parts, volume = [], np.zeros(len(points))
@@ -85,13 +90,13 @@ class Transport:
             parts.append(values)
         return np.hstack([points[:, :0], *parts]), volume
 
-    def to_points(self, normals: Array, outside: Array) -> tuple[Array, Array]:
-        """Invert `to_normals`."""
+    def to_points(self, normals: Array, outside: Array, pinned: int = -1) -> tuple[Array, Array]:
+        """Invert `to_normals`. The column `pinned` holds a hub's own values, not normals."""
         points, volume, start = np.empty_like(normals), np.zeros(len(normals)), 0
-        for block in self.blocks:
+        for index, block in enumerate(self.blocks):
             values = normals[:, start : (start := start + len(block.columns))]
             features = self._features(block, points, outside)
-            for layer in block.layers[::-1]:
+            for layer in block.layers[::-1] if index != pinned else ():
                 values, change = layer.outward(values, features)
                 volume += change
             points[:, block.columns] = values
@@ -118,9 +123,14 @@ class _Attempt:
     def log_ratio(self) -> Array:
         return (self.log + 0.5 * np.einsum("ij,ij->i", self.values, self.values))[self.fitted :]
 
-    def training(self) -> tuple[Array, Array | None]:
-        scores = None if self.scores is None else self.scores[: self.fitted]
-        return self.values[: self.fitted], scores
+    @property
+    def good_enough(self) -> bool:
+        """Whether more proposals would now cost less than a better fit."""
+        return bool(self.log_ratio.var() < min(1e-3 * self.values.shape[1], 0.1))
+
+    def training(self, stride: int = 1) -> tuple[Array, Array | None]:
+        scores = None if self.scores is None else self.scores[: self.fitted : stride]
+        return self.values[: self.fitted : stride], scores
 
     def then(self, layer: Layer) -> "_Attempt":
         values, volume = layer.inward(self.values, self.features)
@@ -146,9 +156,14 @@ class _Attempt:
         if self.features.shape[1] > 1:
             layer = Conditional.fit(*self.training(), self.features[: self.fitted])
             best = _best(best, best.then(layer))
-        tails = Arcsinh.fit(*best.training())
+        if self.scores is not None and best.good_enough:
+            return best
+        stride = min(1 + self.values.size // LAYER_ELEMENTS, 1 + self.fitted // 800)
+        tails = Arcsinh.fit(*best.training(stride))
         starts = [best, best.then(tails)] if len(tails.columns) else [best]
-        return _best(*starts, *(start.then(Marginal.fit(*start.training())) for start in starts))
+        warps = [Marginal.fit(*start.training(stride)) for start in starts]
+        pairs = zip(starts, warps, strict=True)
+        return _best(*starts, *(start.then(warp) for start, warp in pairs if len(warp.columns)))
 
     def whitened(self, gaussian: Gaussian | None = None) -> "_Attempt":
         """Add the best of several Gaussians, from no correlations to all."""
@@ -210,39 +225,42 @@ def fit_transport(points: Array, scores: Array, log: Array, outside: Array) -> T
 
     full = fit_gaussian(points[:fitted], scores[:fitted])
     whole, plain = block(everything, nothing, log, lambda start: start.whitened(full))
-    if fitted < MIN_FITTED or plain.log_ratio.var() < GOOD_ENOUGH:
+    if fitted < MIN_FITTED or plain.good_enough:
         return Transport([whole], given)
     hubs = _find_hubs(points, full.whiten(points), full.whiten_scores(scores))
-    whole, plain = block(everything, nothing, log, lambda start: _body(start, plain))
-    if not len(hubs) or plain.log_ratio.var() < GOOD_ENOUGH:
-        return Transport([whole], given)
-    blocks = []
+    blocks, left = [], log
     for index in range(len(hubs)):
         hub, attempt = block(
-            hubs[index : index + 1], hubs[:index], log, lambda start: start.standardised().refined()
+            hubs[index : index + 1],
+            hubs[:index],
+            left,
+            lambda start: start.standardised().refined(),
         )
         blocks.append(hub)
-        log = attempt.log + 0.5 * attempt.values[:, 0] ** 2
-    rest, attempt = block(np.setdiff1d(everything, hubs), hubs, log, _body)
-    return Transport([*blocks, rest] if attempt.beats(plain) else [whole], given)
+        left = attempt.log + 0.5 * attempt.values[:, 0] ** 2
+    if blocks:
+        rest, attempt = block(np.setdiff1d(everything, hubs), hubs, left, _body)
+        if attempt.good_enough or _spread(attempt.log_ratio) < _spread(plain.log_ratio) / 2:
+            return Transport([*blocks, rest], given)
+    whole, plain = block(everything, nothing, log, lambda start: _body(start, plain))
+    return Transport([*blocks, rest] if blocks and attempt.beats(plain) else [whole], given)
 
 
 def _body(start: _Attempt, whitened: _Attempt | None = None) -> _Attempt:
-    """Try removing the correlations before, and after, each coordinate's own shape."""
+    """Try removing the correlations after, and before, each coordinate's own shape."""
     values, scores = start.training()
     assert scores is not None
+    shaped = start.then(Linear(fit_gaussian(values, scores, correlated=False))).refined()
+    if shaped.good_enough:
+        return shaped
     if whitened is None:
         # The features' effect goes first, lest it pass for correlation.
-        features = start.features[: start.fitted]
-        slopes = regress(features, values - values.mean(axis=0))
+        slopes = regress(start.features[: start.fitted], values - values.mean(axis=0))
         whitened = start.then(Conditional(slopes, np.zeros_like(slopes))).whitened()
-    first = whitened.refined()
-    if values.shape[1] == 1 or first.log_ratio.var() < 10 * GOOD_ENOUGH:
-        return first
-    shaped = start.then(Linear(fit_gaussian(values, scores, correlated=False))).refined()
-    if len(shaped.layers) == 1:
-        return first
-    return _best(first, shaped, _best(shaped, shaped.whitened()).refined())
+    best = _best(shaped, whitened.refined())
+    if best.good_enough or len(shaped.layers) == 1:
+        return best
+    return _best(best, _best(shaped, shaped.whitened()).refined())
 
 
 def _standard(values: Array) -> Array:

@@ -1,0 +1,174 @@
+"""How probable were the data under this model?"""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from rich.console import Console
+from rich.progress import Progress
+
+from pymc_relbelief.adapter import evidence
+from pymc_relbelief.adapter.fit import Fit, load_fit
+from pymc_relbelief.adapter.relabelling import one_labelling
+from pymc_relbelief.adapter.view import ModelView, find_model, view_model
+from pymc_relbelief.api.arguments import as_positive
+from pymc_relbelief.core.approximations import laplace, schwarz
+from pymc_relbelief.core.marginal import Mass, log_mass
+from pymc_relbelief.results import marginal
+from pymc_relbelief.results.containers import Container, fit_groups, set_group
+
+METHODS = ("bridge", "laplace", "bic")
+MAX_DIMENSION = 5000
+MAX_EFFORT = 100
+LONG_WORK = 1e5  # array operations per point from which a run takes seconds
+UNIT_MASS = Mass(0.0, 0.0)
+
+
+def marginal_likelihood(
+    idata: Container | None = None,
+    *,
+    model: Any = None,
+    method: str = "bridge",
+    effort: float = 1.0,
+    n_obs: int | None = None,
+    potentials: Mapping[str, str] | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    extend_inferencedata: bool = True,
+) -> Container | xr.Dataset:
+    """Estimate the log marginal likelihood from the posterior draws.
+
+    Where the prior does not integrate to 1, as with ``ordered`` or a Potential, the result is
+    divided by its mass. An improper prior is refused.
+
+    Parameters
+    ----------
+    idata : InferenceData or DataTree
+        The result of ``pm.sample``. Leave it out for a model that has no parameters.
+    model : pymc.Model or bambi.Model, optional
+        The model that was fitted. The default is the one in context.
+    method : {"bridge", "laplace", "bic"}
+        Bridge sampling has a Monte Carlo error. Laplace's method and Schwarz's criterion,
+        ``-BIC / 2``, have none and get the status ``approximation``.
+    effort : float, default 1
+        Scales the number of proposals, and so the time. At most 100.
+    n_obs : int, optional
+        The sample size for ``method="bic"``. The default is the number of observed values, so
+        give the number of trials for binomial counts.
+    potentials : mapping of str to {"prior", "likelihood"}, optional
+        The role of each ``pm.Potential``.
+    random_seed : int or Generator, optional
+        The same seed gives the same result.
+    progressbar : bool, default True
+        Show the progress for a large model.
+    extend_inferencedata : bool, default True
+        Add the group ``marginal_likelihood`` and return `idata`, or else return the group.
+
+    Returns
+    -------
+    InferenceData, DataTree or Dataset
+        The group holds ``log_ml``, ``log_ml_mcse`` and a ``status``. Any status but ``ok`` and
+        ``approximation`` raises a warning with its cure. A withheld value is NaN.
+
+    Examples
+    --------
+    >>> with model:  # doctest: +SKIP
+    ...     idata = pm.sample()
+    ...     rb.marginal_likelihood(idata)
+    >>> float(idata.marginal_likelihood["log_ml"])  # doctest: +SKIP
+    """
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {METHODS}, not {method!r}.")
+    if (effort := as_positive(effort, "effort")) > MAX_EFFORT:
+        raise ValueError(f"effort can be at most {MAX_EFFORT}, not {effort:g}.")
+    if n_obs is not None and method != "bic":
+        raise ValueError("n_obs is used only by method='bic'.")
+    if evidence.has_no_parameters(fixed := find_model(model)):
+        exact = Mass(evidence.fixed_log_likelihood(fixed.root), 0.0)
+        group = marginal.build(exact, UNIT_MASS, "exact", [], _data_attrs(fixed.root, False))
+    else:
+        view, rng = view_model(model, potentials), np.random.default_rng(random_seed)
+        if not view.likelihood_factors:
+            raise ValueError("The model has no data: no observed variable or likelihood Potential.")
+        with np.errstate(all="ignore"):
+            group = _estimate(view, fit_groups(idata), method, effort, n_obs, rng, progressbar)
+    if (status := marginal.text(group, "status")) not in ("ok", "approximation"):
+        warnings.warn(f"Marginal likelihood: {status}. {marginal.explain(status)}", stacklevel=2)
+    if idata is None or not extend_inferencedata:
+        return group
+    set_group(idata, marginal.GROUP, group)
+    return idata
+
+
+def _estimate(
+    view: ModelView,
+    groups: Mapping[str, xr.Dataset],
+    method: str,
+    effort: float,
+    n_obs: Any,
+    rng: np.random.Generator,
+    progressbar: bool,
+) -> xr.Dataset:
+    fit = load_fit(view, groups, rng)
+    if (dimension := fit.draws.points.shape[1]) > MAX_DIMENSION:
+        raise ValueError(
+            f"The model has {dimension} parameters, and the limit is {MAX_DIMENSION}. For a nested "
+            "hypothesis, relative_belief needs no marginal likelihood."
+        )
+    attrs = _data_attrs(view.model, "likelihood" in view.potentials.values())
+    prior = UNIT_MASS if method == "bic" else prior_mass(view, rng, effort)
+    if method == "bridge":
+        work = (fit.density.cost + 100 * dimension) * effort
+        with progress_bar("Marginal likelihood", progressbar and work > LONG_WORK) as advance:
+            mass = posterior_mass(view, fit, rng, effort, advance)
+    elif method == "laplace":
+        mass = Mass(laplace(fit.density, fit.draws), np.nan, status="approximation")
+    else:
+        if n_obs is None and attrs["data_in_potentials"]:
+            raise ValueError("A Potential hides the sample size: pass n_obs.")
+        size = attrs["data_count"] if n_obs is None else as_positive(n_obs, "n_obs")
+        likelihood = view.density(fit.space, view.likelihood_factors)
+        log = schwarz(likelihood, fit.density, fit.draws, size)
+        mass = Mass(log, np.nan, status="approximation")
+    return marginal.build(mass, prior, method, evidence.term_names(view), attrs)
+
+
+def posterior_mass(
+    view: ModelView,
+    fit: Fit,
+    rng: np.random.Generator,
+    effort: float = 1.0,
+    advance: Callable[[float], None] = lambda share: None,
+) -> Mass:
+    """Integrate prior times likelihood."""
+    density, draws, copies = one_labelling(view, fit)
+    mass = log_mass(density, draws, rng, effort, advance)
+    diverged = "divergences" if fit.status == "divergences" else "ok"
+    status = marginal.first_problem(diverged, mass.status)
+    return replace(
+        mass, log=mass.log + np.log(float(copies)), modes=mass.modes * copies, status=status
+    )
+
+
+def prior_mass(view: ModelView, rng: np.random.Generator, effort: float = 1.0) -> Mass:
+    """Integrate the prior, which most often needs no work."""
+    prior = evidence.doubtful_prior(view, rng)
+    mass = UNIT_MASS if prior is None else log_mass(prior.density, prior.draws, rng, effort)
+    return replace(mass, log=mass.log + evidence.log_constant_potentials(view))
+
+
+@contextmanager
+def progress_bar(title: str, shown: bool) -> Iterator[Callable[[float], None]]:
+    """Yield a function that takes each finished share of the work."""
+    with Progress(console=Console(stderr=True), disable=not shown, transient=True) as progress:
+        task = progress.add_task(title, total=1.0)
+        yield lambda share: progress.advance(task, share)
+
+
+def _data_attrs(model: Any, in_potentials: bool) -> dict[str, Any]:
+    summary = asdict(evidence.observations(model)) | {"in_potentials": int(in_potentials)}
+    return {f"data_{name}": value for name, value in summary.items()}

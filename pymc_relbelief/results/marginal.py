@@ -1,0 +1,97 @@
+"""The `marginal_likelihood` group, and what its statuses mean."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_relbelief.core.marginal import Mass
+from pymc_relbelief.results.containers import Container, find_group
+from pymc_relbelief.results.statuses import STATUSES, Status
+
+GROUP = "marginal_likelihood"
+FORMAT_VERSION = 1
+WITHHELD = ("overlap", "r_hat", "prior_mass", "reweighting")
+
+MODEL_STATUSES = {
+    "overlap": Status(
+        "The proposal overlaps too little with the posterior, so the value is withheld.",
+        "Take more draws, raise effort, or reparameterise towards a Gaussian posterior, for "
+        "example by non-centring or by summing out discrete variables.",
+    ),
+    "prior_mass": Status(
+        "The prior is not normalised and its mass could not be estimated, so the value is "
+        "withheld.",
+        "Raise effort, or write the prior with normalised distributions.",
+    ),
+    "approximation": Status(
+        "This is a large-sample approximation, whose error is unknown.",
+        "Use method='bridge' for a value with an error.",
+    ),
+    "incomplete": Status(
+        "This depends on another value that is withheld.",
+        "Cure the status of that value, or leave its model out.",
+    ),
+    "reweighting": Status(
+        "This prior is too far from the fitted one for reweighting, so the row is withheld.",
+        "Pass refit=True, or sample with this prior.",
+    ),
+}
+
+
+def explain(status: str) -> str:
+    """Return the cause and the cure of a status."""
+    return " ".join({**STATUSES, **MODEL_STATUSES}.get(status, ("The status is not known.",)))
+
+
+def status_notes(statuses: Sequence[str]) -> list[str]:
+    """Explain each status other than ok, once."""
+    return [f"{status}: {explain(status)}" for status in dict.fromkeys(statuses) if status != "ok"]
+
+
+def first_problem(*statuses: str) -> str:
+    """Return the status that matters most, preferring one that withholds."""
+    problems = sorted((s for s in statuses if s != "ok"), key=lambda s: s not in WITHHELD)
+    return problems[0] if problems else "ok"
+
+
+def build(
+    mass: Mass, prior: Mass, method: str, terms: Sequence[str], attrs: Mapping[str, Any]
+) -> xr.Dataset:
+    """Lay out the mass of prior times likelihood, divided by the mass of the prior."""
+    status = first_problem(mass.status, "ok" if prior.status == "ok" else "prior_mass")
+    shown = np.nan if status in WITHHELD else 1.0
+    values = {
+        "log_ml": shown * (mass.log - prior.log),
+        "log_ml_mcse": shown * np.hypot(mass.mcse, prior.mcse),
+        "log_prior_mass": prior.log,
+        "log_prior_mass_mcse": prior.mcse,
+        "pareto_k": mass.pareto_k,
+        "modes": mass.modes,
+    }
+    coords = {"status": status, "method": method, "term": np.array(terms, dtype=str)}
+    return xr.Dataset(values, coords, {"format_version": FORMAT_VERSION, **attrs})
+
+
+def read(source: Container | xr.Dataset, name: str) -> xr.Dataset:
+    """Return the group of the model `name`, from a container or from the group itself."""
+    if isinstance(source, xr.DataTree) and "log_ml" in source.data_vars:
+        source = source.to_dataset()
+    group = source if isinstance(source, xr.Dataset) else find_group(source, GROUP)
+    if group is None or "log_ml" not in group:
+        raise ValueError(
+            f"{name!r} has no marginal likelihood. Call marginal_likelihood(idata, model=model) "
+            "on it first."
+        )
+    if (version := group.attrs.get("format_version")) != FORMAT_VERSION:
+        raise ValueError(
+            f"The marginal likelihood of {name!r} has format version {version}, and this release "
+            f"reads version {FORMAT_VERSION}. Compute it again, or upgrade pymc-relbelief."
+        )
+    return group.compute()
+
+
+def text(group: xr.Dataset, name: str) -> str:
+    """Return a scalar string coordinate."""
+    return str(group[name].values.item())
