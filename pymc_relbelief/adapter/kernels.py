@@ -14,6 +14,12 @@ from scipy import special
 
 from pymc_relbelief.core.laws import Array
 
+LOOP_COST = 8000  # array operations that take as long as one pass of a Python loop
+# Relative to an addition, for each element.
+COSTS = {"GammaLn": 25, "Psi": 25, "Erf": 20, "Erfc": 20, "Erfcx": 20, "GammaInc": 150}
+COSTS |= {"GammaIncC": 150, "BetaInc": 200, "Softplus": 10, "Sigmoid": 5, "Log1mexp": 12}
+COSTS |= {"Exp": 2, "Log": 2, "Log1p": 4, "Pow": 4}
+
 
 def _fold(ufunc: np.ufunc) -> Callable[..., Array]:
     # Small operands first, so that only the last steps touch large arrays.
@@ -73,6 +79,20 @@ def kernel_for(node: Apply) -> Callable[..., Any]:
     if type(op).__name__ == "Sum":
         return partial(np.sum, axis=op.axis)
     return _perform(node)
+
+
+def node_cost(node: Apply, size: int, inputs: list[Any]) -> float:
+    """Return roughly how many array operations the node takes for an output of this size."""
+    op = node.op
+    if isinstance(op, Elemwise):
+        return size * COSTS.get(type(op.scalar_op).__name__, 1)
+    if isinstance(op, RandomVariable):
+        return 12 * size
+    if not isinstance(op, Blockwise):
+        return max(size, np.size(inputs[0]) if type(op).__name__ == "Sum" else 0)
+    looped = op.gufunc_spec is None and _batched_kernel(op.core_op) is None
+    inner = np.shape(inputs[0])[-1] if np.ndim(inputs[0]) > 2 else 1
+    return size * (1 + inner / 8) + LOOP_COST * looped
 
 
 def _with_output_type(function: Callable[..., Any], node: Apply) -> Callable[..., Any]:

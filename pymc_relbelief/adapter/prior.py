@@ -12,7 +12,7 @@ from pymc_relbelief.adapter.view import ModelView
 from pymc_relbelief.core.laws import Array, Density, Draws
 
 MIN_DRAWS = 4000
-WORK_PER_DRAW = 200  # array operations; dearer models get fewer draws than were asked for
+WORK_PER_DRAW = 400  # array operations; dearer models get fewer draws than were asked for
 REJECTION_WORK = 1e8
 CHAINS = 128
 

@@ -13,14 +13,12 @@ import numpy as np
 import pytensor
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_relbelief.adapter.kernels import kernel_for
+from pymc_relbelief.adapter.kernels import LOOP_COST, kernel_for, node_cost
 from pymc_relbelief.core.laws import Array
 
 CHUNK_ELEMENTS = 2**16
-LOOP_COST = 8000  # array operations that take as long as one pass of a Python loop
 
 COMPILE_KWARGS: ContextVar[Mapping[str, Any]] = ContextVar("compile_kwargs")
 
@@ -65,11 +63,11 @@ class Program:
     def cost(self, arrays: Mapping[str, Array]) -> float:
         """Count the array operations that one point takes."""
         if not self._chunk:
-            sizes: list[tuple[Apply, int]] = []
+            sizes: list[tuple[int, float]] = []
             first = {name: array[:1] for name, array in arrays.items()}
             self._run(first, np.random.default_rng(0), sizes)
-            self._chunk = max(CHUNK_ELEMENTS // max([1, *(size for _, size in sizes)]), 4)
-            self._cost = 1.0 + sum(size + LOOP_COST * _loops(node) for node, size in sizes)
+            self._chunk = max(CHUNK_ELEMENTS // max([1, *(size for size, _ in sizes)]), 4)
+            self._cost = 1.0 + sum(cost for _, cost in sizes)
         return self._cost
 
     def __call__(
@@ -93,7 +91,7 @@ class Program:
         self,
         arrays: Mapping[str, Array],
         rng: np.random.Generator | None,
-        sizes: list[tuple[Apply, int]] | None = None,
+        sizes: list[tuple[int, float]] | None = None,
     ) -> list[Array]:
         count = len(next(iter(arrays.values())))
         values = dict(self._known)
@@ -107,7 +105,8 @@ class Program:
                     values[node.inputs[0]] = rng
                 _store(values, node, kernel(*[values[variable] for variable in node.inputs]))
                 if sizes is not None and not getattr(node.op, "view_map", None):
-                    sizes.append((node, np.size(values[node.outputs[-1]])))
+                    size = np.size(values[node.outputs[-1]])
+                    sizes.append((size, node_cost(node, size, [values[v] for v in node.inputs])))
                 for variable in spent:
                     del values[variable]
         results = []
@@ -127,10 +126,6 @@ def _store(values: dict[Variable, Any], node: Apply, result: Any) -> None:
 
 def _promote(data: Any) -> Any:
     return data.astype(np.float64) if getattr(data, "dtype", None) == np.float32 else data
-
-
-def _loops(node: Apply) -> bool:
-    return isinstance(node.op, Blockwise) and node.op.gufunc_spec is None
 
 
 class LoopedProgram(Program):

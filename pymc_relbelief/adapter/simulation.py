@@ -15,7 +15,8 @@ from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
 from pytensor.tensor.random.type import RandomType
 
 from pymc_relbelief.adapter.graphs import detach, has_scan, vectorize
-from pymc_relbelief.adapter.program import COMPILE_KWARGS, LOOP_COST, Program
+from pymc_relbelief.adapter.kernels import LOOP_COST
+from pymc_relbelief.adapter.program import COMPILE_KWARGS, Program
 from pymc_relbelief.core.laws import Array
 
 BATCH = "__batch__"

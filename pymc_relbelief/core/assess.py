@@ -22,7 +22,7 @@ from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.layout import Layout, check_prior_mass
 from pymc_relbelief.core.paths import axis_lines, lines_to_bound, rays, regression_lines
-from pymc_relbelief.core.support import Valley, find_valley
+from pymc_relbelief.core.valley import Valley, find_valley
 from pymc_relbelief.core.umbrella import Destination, pull
 
 PULL_MCSE = 0.03  # an error above this is worth the cost of moving the draws
@@ -80,7 +80,12 @@ def estimate_alone(
 
 def is_singular(grid: Grid, prior: Estimate, values: Array) -> bool:
     """Whether the prior density fails at a point amid its draws, as where it is infinite."""
-    if grid.bound_side or not len(grid.limit_columns) or prior.trusted[grid.null_columns[0]]:
+    return _amid(grid, values) and not prior.trusted[grid.null_columns[0]]
+
+
+def _amid(grid: Grid, values: Array) -> bool:
+    """Whether the hypothesis is a point with plenty of these draws on both sides."""
+    if grid.bound_side or not len(grid.limit_columns):
         return False
     return bool(0.02 < np.mean(grid.support.level(values) < grid.focus[0]) < 0.98)
 
@@ -121,7 +126,7 @@ class _Side:
             exact = not self.layout.smooth
         if grid.bound_side:
             found = self._to_bound()
-            if np.median(found.mcse[grid.bulk_columns]) < 0.01:
+            if np.median(found.mcse[grid.bulk_columns]) < PULL_MCSE:
                 return found
             estimate = found
         if self.layout.smooth and not exact:
@@ -137,7 +142,9 @@ class _Side:
         pilot = best_pilot(law, sources, key, curve)
         assert pilot is not None
         self.methods.append(method)
-        return refine(law, pilot, key, curve, self.effort)
+        # Amid the prior's draws, only many terms can tell an infinite density from a finite one.
+        amid = self.leader is None and _amid(self.grid, law.values)
+        return refine(law, pilot, key, curve, self.effort, np.inf if amid else 2 * PULL_MCSE)
 
     def _path_sources(self, law: ScalarLaw, tilt: PointFunction | None = None) -> Iterator[Source]:
         """Yield the families of paths to try, the likeliest to do well first."""
@@ -180,7 +187,7 @@ class _Side:
         if pilot is None:
             return count(law.values, law.draws.chains, self.grid)
         self.methods.append("rays" if self.by_rays else "lines")
-        return refine(law, pilot, key, self.grid.bulk_columns, self.effort)
+        return refine(law, pilot, key, self.grid.bulk_columns, self.effort, 2 * PULL_MCSE)
 
     def _levels(self) -> Array:
         return self.grid.support.level(self.law.values)

@@ -31,10 +31,12 @@ Source = Callable[[Array], tuple[Terms, int]]
 
 PILOT_DRAWS = 64
 MIN_DRAWS = 192
-BATCH_DRAWS = 2048
-GOOD_VARIANCE = 0.15  # relative variance of the terms at which no other source is tried
+BATCH_EVALUATIONS = 40_000
+GOOD_VARIANCE = 0.04  # relative variance of the terms at which no other source is tried
+PILOT_WORK = 2e7  # array operations above which a second pilot needs more reason
 ROUGH_MCSE = 0.015  # above this, accuracy comes before the budget
-OVERHEAD = 400  # array operations per evaluation that the quadrature itself takes
+OVERHEAD = 300  # array operations that the quadrature takes for each evaluation
+COLUMN_COST = 100  # and for each column of a draw's terms
 MAX_COMBINATIONS = 1024
 
 
@@ -138,8 +140,8 @@ class Pilot:
 
 def _variance(terms: Terms, key: Sequence[int], curve: Array) -> float:
     """Combine the relative variances of the key columns and, with less weight, of the curve."""
-    variance = np.minimum(terms.relative_variance(), 1e4)
-    bulk = np.sort(variance[curve])[int(0.8 * len(curve))] / 4 if len(curve) else 0
+    variance = np.minimum(terms.relative_variance(), len(terms.values))
+    bulk = np.sort(variance[curve])[int(0.8 * len(curve))] / 8 if len(curve) else 0
     return float(variance[list(key)].max(initial=0) + bulk)
 
 
@@ -158,25 +160,39 @@ def best_pilot(
     for source in sources:
         terms, evaluations = source(rows)
         pilot = Pilot(source, terms, evaluations, _variance(terms, key, curve))
-        if best is None or pilot.variance < best.variance:
+        if best is None or pilot.variance * evaluations < best.variance * best.evaluations:
             best = pilot
-        if best.variance < GOOD_VARIANCE:
+        dear = evaluations * law.density.cost > PILOT_WORK
+        if best.variance < GOOD_VARIANCE * (10 if dear else 1):
             break
     return best
 
 
 def refine(
-    law: ScalarLaw, pilot: Pilot, key: Sequence[int], curve: Array, effort: Effort
+    law: ScalarLaw,
+    pilot: Pilot,
+    key: Sequence[int],
+    curve: Array,
+    effort: Effort,
+    give_up: float = np.inf,
 ) -> Estimate:
-    """Add draws to a pilot until the error or the budget says to stop."""
+    """Add draws to a pilot until the error or the budget says to stop.
+
+    No work goes to key columns whose error would stay above `give_up`.
+    """
     order = law.draws.spread_order()
     terms, done = pilot.terms, len(pilot.terms.values)
-    per_draw = pilot.evaluations / done * (law.density.cost + OVERHEAD)
+    evaluations, columns = pilot.evaluations / done, terms.values.shape[1]
+    per_draw = evaluations * (law.density.cost + OVERHEAD) + columns * COLUMN_COST
     affordable = max(effort.work / per_draw, MIN_DRAWS)
-    batch = int(np.clip(BATCH_DRAWS * 20 * done / pilot.evaluations, PILOT_DRAWS, BATCH_DRAWS))
-    while (variance := _variance(terms, key, curve)) > 1e-6:
+    batch = int(np.clip(BATCH_EVALUATIONS / evaluations, PILOT_DRAWS, 4096))
+    while _variance(terms, key, curve) > 1e-6:
+        wanted_key = _variance(terms, key, curve[:0])
+        if wanted_key > give_up**2 * min(3 * affordable, len(order)):
+            wanted_key = 0
+        variance = wanted_key + _variance(terms, [], curve)
         wanted = min(variance / effort.target_mcse**2, affordable)
-        wanted = max(wanted, min(variance / ROUGH_MCSE**2, 4 * affordable), MIN_DRAWS)
+        wanted = max(wanted, min(variance / ROUGH_MCSE**2, 3 * affordable), MIN_DRAWS)
         total = whole_rounds(law.draws, wanted)
         if total <= 1.2 * done:
             break

@@ -19,7 +19,8 @@ def conditional_terms(panels: Panels, count: int, edges: Array) -> Terms:
     weights = np.exp(panels.log_mass - top[panels.path])
     total = np.bincount(panels.path, weights, count)
     log_scale = np.log(panels.half_width) - (top + np.log(total))[panels.path]
-    mass_error = np.sum(panels.error * weights / total[panels.path]) / count
+    # An interpolation error changes sign between nodes, so most of it cancels in an integral.
+    mass_error = np.sum(panels.error * weights / total[panels.path]) / count / 4
 
     # Turn every panel so that the level rises with the position x in [-1, 1].
     falling = panels.level[0] > panels.level[-1]

@@ -16,7 +16,7 @@ from pymc_relbelief.core.support import Support
 QUANTILES = special.ndtr(np.arange(-2.75, 2.8, 0.25))
 OVERHANG = np.array([0.6, 1.4, 2.5])  # standard deviations beyond the outermost quantile
 GRADING = np.array([-3, -1, -0.3, -0.1, 0.1, 0.3, 1, 3])  # nodes around a far reference value
-PROBE_DEPTHS = np.array([8.0, 11.0, 14.0])  # levels from the posterior median towards a bound
+PROBE_DEPTHS = np.array([6.0, 9.0, 12.0])  # levels from the posterior median towards a bound
 MAX_DELTA_CELLS = 600
 
 

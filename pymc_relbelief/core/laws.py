@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 PointFunction = Callable[[Array], Array]
 
+MAX_DIFFERENCED = 100
+
 
 @dataclass(frozen=True)
 class Density:
@@ -75,8 +77,19 @@ class ScalarLaw:
     quantity_gradient: Callable[[Array], tuple[Array, Array]]
     values: Array
 
+    def slopes(self, points: Array) -> Array:
+        """Return the quantity's gradient, roughly. Few differences cost less than its graph."""
+        count, dimension = points.shape
+        if dimension > MAX_DIFFERENCED:
+            slopes = self.quantity_gradient(points)[1]
+        else:
+            nudges = 1e-5 * (points.std(axis=0) + 1e-8)
+            moved = points[:, None] + np.vstack([np.diag(nudges * self.density.continuous), 0 * nudges])
+            values = self.quantity(moved.reshape(-1, dimension)).reshape(count, -1)
+            changes = values[:, :-1] - values[:, -1:]
+            slopes = changes / nudges * (np.abs(changes) > 1e-14 * np.abs(values[:, -1:]))
+        return np.nan_to_num(slopes, posinf=0, neginf=0) * self.density.continuous
+
     def relevant_coordinates(self) -> Array:
-        """Mark the coordinates that the quantity depends on."""
-        points = self.draws.thinned(16)
-        gradient = self.quantity_gradient(points)[1]
-        return np.any(np.nan_to_num(gradient) != 0, axis=0) & self.density.continuous
+        """Mark the continuous coordinates that the quantity depends on."""
+        return self.slopes(self.draws.thinned(16)).any(axis=0)

@@ -19,9 +19,9 @@ GAUSS_NODES, GAUSS_WEIGHTS = legendre.leggauss(24)
 TO_GAUSS = polynomial.polyvander(GAUSS_NODES, DEGREE) @ TO_POWERS
 LOG_GAPS = np.log(np.diff(NODES))[:, None]
 
-MASS_TOLERANCE = 1e-3  # interpolation error in a panel, times its share of the path's mass
-CURVE_TOLERANCE = 1e-2
-FOCUS_TOLERANCE = 1e-3
+MASS_TOLERANCE = 4e-3  # interpolation error in a panel, times its share of the path's mass
+CURVE_TOLERANCE = 2e-2
+FOCUS_TOLERANCE = 3e-3
 TAIL_TOLERANCE = 1e-4
 MAX_RISE = 40  # nats across a panel that the Gauss rule integrates well
 FIRST_WIDTH = 5.5  # conditional standard deviations
@@ -94,7 +94,7 @@ def fit_panels(
         share[np.abs(middle) <= half] = 1  # the panel holds the draw, however narrow its peak
         mass_error = _fit_error(drawn)
         rough = (np.minimum(mass_error, 1e3) * share > MASS_TOLERANCE) | (
-            (top - drawn.min(axis=0) > MAX_RISE) & (share > MASS_TOLERANCE / 10)
+            (top - drawn.min(axis=0) > MAX_RISE) & (share > TAIL_TOLERANCE)
         )
 
         error = mass_error if tilt is None else _fit_error(log_density)
@@ -186,8 +186,10 @@ def _finish(path: Array, middle: Array, half: Array, log_density: Array, level: 
             values[:, unfit] = _straighten(values[:, unfit])
     kinked = ~_nearly_linear(level, 1.0)
     level[:, kinked] = _chord(level[:, kinked])
-    top = drawn.max(axis=0)
-    log_mass = np.log(half * (GAUSS_WEIGHTS @ np.exp(TO_GAUSS @ (drawn - top)))) + top
+    at_gauss = TO_GAUSS @ drawn
+    top = at_gauss.max(axis=0)
+    at_gauss -= top
+    log_mass = np.log(half * (GAUSS_WEIGHTS @ np.exp(at_gauss, out=at_gauss))) + top
     return Panels(path, middle, half, log_density, level, log_mass, np.minimum(error, 1))
 
 

@@ -8,7 +8,8 @@ from scipy import special
 
 from pymc_relbelief.core.laws import Array, ScalarLaw
 from pymc_relbelief.core.panels import PathFunction
-from pymc_relbelief.core.support import Support, Valley
+from pymc_relbelief.core.support import Support
+from pymc_relbelief.core.valley import Valley
 
 FOLDS = 4
 MAX_AXES = 3
@@ -67,7 +68,7 @@ def along(direction: Array) -> Paths:
 
 def rays(law: ScalarLaw, valley: Valley) -> Paths:
     """Return rays out of the valley, which reach it from any number of dimensions."""
-    return Paths(lambda rows: valley.offsets(law.draws.points[rows]), len(valley.normals))
+    return Paths(lambda rows: valley.offsets(law, law.draws.points[rows]), len(valley.normals))
 
 
 def robust_scale(points: Array) -> Array:
@@ -106,9 +107,9 @@ def regression_lines(law: ScalarLaw) -> Paths:
 
 def axis_lines(law: ScalarLaw) -> Iterator[Paths]:
     """Yield lines that move only what the quantity depends on: single axes, then all at once."""
-    points = law.draws.thinned(64)
+    points = law.draws.thinned(32)
     scale = robust_scale(law.draws.points)
-    gradient = np.nan_to_num(law.quantity_gradient(points)[1]) * law.density.continuous
+    gradient = law.slopes(points)
     influence = np.sqrt(np.abs(gradient) * scale).mean(axis=0)
     axes = np.flatnonzero(influence)
     for axis in axes[np.argsort(-influence[axes])][:MAX_AXES]:
@@ -124,7 +125,7 @@ def lines_to_bound(law: ScalarLaw, bound: float) -> list[Paths]:
     gaps = np.abs(law.quantity(points) - bound)
     scale = robust_scale(law.draws.points)
     axes = np.flatnonzero(law.relevant_coordinates())
-    signs = np.sign(np.nan_to_num(law.quantity_gradient(points)[1])).mean(axis=0).round()
+    signs = np.sign(law.slopes(points)).mean(axis=0).round()
     # The quantity can only tend to a bound along an axis in which it is monotone.
     directions = [np.arange(len(scale)) == axis for axis in axes if signs[axis]][:20]
     if len(directions) > 1:

@@ -13,7 +13,7 @@ from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.many import assess_many
 
 # Each law may use a fixed amount of work, plus an amount that grows as the sampler's does.
-BASE_WORK = 3e8
+BASE_WORK = 1.6e8
 EVALUATIONS_PER_DRAW = 1.0
 MANY = 12  # elements from which they are treated together where the model allows
 MAX_SINGLED_OUT = 4  # of those, how many unresolved ones are then treated alone

@@ -1,4 +1,4 @@
-"""The range of a quantity, and the geometry of the set on which it reaches a bound."""
+"""The range of a quantity."""
 
 from dataclasses import dataclass
 
@@ -48,25 +48,12 @@ def _log_gap(gap: Array) -> Array:
     return np.minimum(np.log(np.maximum(gap, 5e-324)), LEVEL_LIMIT)
 
 
-@dataclass(frozen=True)
-class Valley:
-    """A flat set on which the quantity is at its bound, as a distance is at 0."""
-
-    point: Array
-    normals: Array  # orthonormal rows
-    degree: float  # the gap to the bound grows as the distance to this power
-
-    def offsets(self, points: Array) -> Array:
-        """Return the shortest vectors from the set to the points."""
-        return (points - self.point) @ self.normals.T @ self.normals
-
-
 def find_supports(prior: Law, rng: np.random.Generator) -> list[Support]:
     """Find each element's bounds by pushing prior draws far out until the quantity saturates."""
     values, points = prior.values[:512], prior.draws.points[:512]
     step = np.maximum(np.ptp(points, axis=0) / 6, 1) * prior.density.continuous
     # A monotone quantity has its bounds in two corners, which random pushes would miss.
-    gradients = [prior.quantity_gradient(points[:1], 0)[1][0], np.ones(len(step))]
+    gradients = [prior.element(0).slopes(points[:4]).sum(axis=0), np.ones(len(step))]
     corners = np.sign(np.nan_to_num(gradients))
     pushes = rng.normal(size=(60, len(step))) * (rng.random((60, len(step))) < 0.6)
     pushes = np.concatenate([pushes, corners, -corners]) * step
@@ -88,7 +75,7 @@ def find_supports(prior: Law, rng: np.random.Generator) -> list[Support]:
         for index in np.flatnonzero(np.isfinite(bound) & ~at_many):
             law = prior.element(index)
             start = law.draws.points[np.argmax(side * law.values)]
-            best = side * law.quantity(_climb(law, start, side)[None])[0]
+            best = side * law.quantity(climb(law, start, side)[None])[0]
             bound[index] = np.fmax(best, bound[index])
         bounds.append(side * _tidy(bound, spread) + 0.0)
     return [Support(float(low), float(high)) for low, high in zip(*bounds, strict=True)]
@@ -100,7 +87,7 @@ def _tidy(bound: Array, spread: Array) -> Array:
     return np.where(np.abs(bound - rounded) <= 1e-6 * np.minimum(spread, 1), rounded, bound)
 
 
-def _climb(law: ScalarLaw, start: Array, side: int, bound: float | None = None) -> Array:
+def climb(law: ScalarLaw, start: Array, side: int, bound: float | None = None) -> Array:
     """Move towards the quantity's extreme. Squaring the gap to a known bound smooths a cone."""
 
     def objective(point: Array) -> tuple[float, Array]:
@@ -114,27 +101,3 @@ def _climb(law: ScalarLaw, start: Array, side: int, bound: float | None = None) 
     return optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
 
 
-def find_valley(law: ScalarLaw, bound: float, side: int, rng: np.random.Generator) -> Valley | None:
-    """Find the set where the quantity equals its bound, if that set is finite and flat."""
-    points = law.draws.thinned(64)
-    gaps = np.abs(law.quantity(points) - bound)
-    start = points[np.argsort(gaps)[len(gaps) // 8]]
-    point = start
-    for squared in (None, bound):
-        point = _climb(law, point, side, squared)
-        if abs(law.quantity(point[None])[0] - bound) < 1e-15 * np.median(gaps):
-            break
-    scale = points.std(axis=0) * law.density.continuous
-    count = 2 * int(law.relevant_coordinates().sum()) + 8
-    nearby = point + 1e-7 * scale * rng.normal(size=(count, len(point)))
-    gradients = np.nan_to_num(law.quantity_gradient(nearby)[1])
-    _, sizes, directions = np.linalg.svd(gradients, full_matrices=False)
-    valley = Valley(point, directions[sizes > 1e-4 * sizes[0]], 1.0)
-    offsets = valley.offsets(points)
-    floor, near, far = (
-        np.abs(law.quantity(points - (1 - size) * offsets) - bound) for size in (0, 1e-2, 2e-2)
-    )
-    degree = float(np.median(np.log2(far / near)))
-    if not 0.2 < degree < 8 or not np.all(floor <= 1e-3**degree * near):
-        return None
-    return Valley(point, valley.normals, degree)

@@ -1,0 +1,106 @@
+"""The set on which a quantity is at its bound, as a distance is at 0, and the way to it."""
+
+import itertools
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_relbelief.core.laws import Array, ScalarLaw
+from pymc_relbelief.core.support import climb
+
+ARRIVED = 1e-17  # a squared distance, relative to the typical one
+MAX_NEWTON_STEPS = 40
+MAX_AXIS_CHOICES = 12
+
+
+@dataclass(frozen=True)
+class Valley:
+    """A set that each flat parallel to `normals` meets in one point. It may be curved."""
+
+    bound: float
+    point: Array
+    normals: Array  # orthonormal rows
+    degree: float  # the gap to the bound grows as the distance to this power
+    scale: float  # a typical distance of the draws from the set
+    gap: float  # and a typical gap
+
+    def offsets(self, law: ScalarLaw, points: Array) -> Array:
+        """Return the vectors, within those flats, from the set to the points."""
+        start = points - (points - self.point) @ self.normals.T @ self.normals
+        return points - self.descend(law, start)
+
+    def gaps(self, law: ScalarLaw, points: Array) -> Array:
+        """Return the gaps to the bound as squared distances, in units of the typical one."""
+        return np.nan_to_num(abs(law.quantity(points) - self.bound) / self.gap, nan=np.inf) ** (
+            2 / self.degree
+        )
+
+    def descend(self, law: ScalarLaw, points: Array, arrived: float = ARRIVED) -> Array:
+        """Move points within their flats to the set, by Newton's method."""
+        points, rank = points.copy(), len(self.normals)
+        gaps = self.gaps(law, points)
+        active = np.flatnonzero(gaps > arrived)
+        nudges = 1e-5 * self.scale * np.vstack([np.zeros(points.shape[1]), self.normals])
+        for _ in range(MAX_NEWTON_STEPS):
+            if not len(active):
+                break
+            nudged = (points[active, None] + nudges).reshape(-1, points.shape[1])
+            values, gradients = law.quantity_gradient(nudged)
+            gap = (values - self.bound) / self.gap
+            factor = 2 / self.degree * np.abs(gap) ** (2 / self.degree) / gap / self.gap
+            slopes = np.nan_to_num(factor[:, None] * gradients @ self.normals.T, posinf=0, neginf=0)
+            slopes = slopes.reshape(len(active), rank + 1, rank)
+            hessians = (slopes[:, 1:] - slopes[:, :1]) / (1e-5 * self.scale)
+            sizes, axes = np.linalg.eigh(hessians)
+            sizes = np.maximum(np.abs(sizes), 1e-9 * np.abs(sizes).max(axis=1)[:, None] + 1e-300)
+            steps = (axes @ (slopes[:, :1] @ axes / sizes[:, None]).mT)[..., 0] @ self.normals
+            stuck = np.ones(len(active), dtype=bool)
+            for size in (1, 0.3, 0.1, 0.01):
+                trial = points[active[stuck]] - size * steps[stuck]
+                trial_gaps = self.gaps(law, trial)
+                better = trial_gaps < 0.999 * gaps[active[stuck]]
+                moved = active[stuck][better]
+                points[moved], gaps[moved] = trial[better], trial_gaps[better]
+                stuck[stuck] = ~better
+                if not stuck.any():
+                    break
+            active = active[~stuck & (gaps[active] > arrived)]
+        return points
+
+
+def find_valley(law: ScalarLaw, bound: float, side: int, rng: np.random.Generator) -> Valley | None:
+    """Find the set where the quantity equals its bound, if rays can cover it once over."""
+    points = law.draws.thinned(48)
+    gaps = np.abs(law.quantity(points) - bound)
+    point = points[np.argsort(gaps)[len(gaps) // 8]]
+    for squared in (None, bound):
+        point = climb(law, point, side, squared)
+        if abs(law.quantity(point[None])[0] - bound) < 1e-15 * np.median(gaps):
+            break
+    relevant = np.flatnonzero(law.relevant_coordinates())
+    spread = points.std(axis=0) * law.density.continuous
+    nearby = point + 1e-7 * spread * rng.normal(size=(2 * len(relevant) + 8, len(point)))
+    gradients = np.nan_to_num(law.quantity_gradient(nearby)[1], posinf=0, neginf=0)
+    _, sizes, directions = np.linalg.svd(gradients, full_matrices=False)
+    normals = directions[sizes > 1e-4 * sizes[0]]
+    offsets = (points - point) @ normals.T @ normals
+    near, far = (np.abs(law.quantity(point + size * offsets) - bound) for size in (1e-3, 2e-3))
+    degree = round(float(np.median(np.log2(far / near))), 2)
+    if not 0.2 < degree < 8:
+        return None
+    scale = float(np.median(np.linalg.norm(offsets, axis=1)))
+    valley = Valley(bound, point, normals, degree, scale, float(np.median(gaps)))
+    valley = replace(valley, point=valley.descend(law, point[None], 0)[0])
+
+    # A curved set may cross its normal flats twice, but a condition such as x = f(y) has one x.
+    choices = itertools.islice(itertools.combinations(relevant, len(normals)), MAX_AXIS_CHOICES)
+    for flat in (normals, *(np.eye(len(point))[list(axes)] for axes in choices)):
+        candidate = replace(valley, normals=flat)
+        feet = points - candidate.offsets(law, points)
+        if np.all(candidate.gaps(law, feet) < 10 * ARRIVED):
+            if flat is normals and np.allclose(feet, points - offsets, 0, 1e-4 * scale):
+                return candidate
+            starts = (points, feet + 2 * scale * rng.normal(size=(len(points), len(flat))) @ flat)
+            if all(np.allclose(candidate.descend(law, s), feet, 0, 1e-4 * scale) for s in starts):
+                return candidate
+    return None
