@@ -1,11 +1,12 @@
 """Models whose biases are known, by closed form, enumeration or quadrature.
 
 The references share no code with the package. Those that simulate use a closed-form RB on so many
-data sets that their own error is below 0.001.
+data sets that their own error is about 0.001.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pymc as pm
@@ -28,7 +29,7 @@ class Case:
     var_name: str
     ref_val: float
     delta: float
-    exact: Callable[[], dict[str, float]]
+    exact: Callable[..., dict[str, float]]
 
 
 def normal_mean(n, data=None):
@@ -80,22 +81,22 @@ def binomial_case(sizes=(4, 5), delta=0.3):
     return Case(lambda: two_binomials(sizes, (0, 0)), "diff", 0, delta, exact)
 
 
-def simulated_biases(log_rb, prior, ref_val, delta, count, low=-np.inf):
+def simulated_biases(log_rb, prior, ref_val, delta, count, low=-np.inf, estimation=True):
     """`log_rb(value, truth, count, rng)` simulates data given `truth`, and weighs `value`."""
     rng = np.random.default_rng(0)
 
     def favored(value, truth, count):
         return np.mean(log_rb(value, truth, count, rng) >= 0) if truth >= low else 0.0
 
-    values = prior.ppf((np.arange(100) + 0.5) / 100)
-    sides = [max(favored(v, v + s, count // 20) for s in (-delta, delta)) for v in values]
-    found = (
+    found = [
         1 - favored(ref_val, ref_val, count),
         max(favored(ref_val, ref_val + side, count) for side in (-delta, delta)),
-        1 - np.mean([favored(value, value, count // 100) for value in values]),
-        np.mean(sides),
-    )
-    return dict(zip(NAMES, found, strict=True))
+    ]
+    if estimation:
+        values = prior.ppf((np.arange(100) + 0.5) / 100)
+        sides = [max(favored(v, v + s, count // 20) for s in (-delta, delta)) for v in values]
+        found += [1 - np.mean([favored(v, v, count // 100) for v in values]), np.mean(sides)]
+    return dict(zip(NAMES, found, strict=False))
 
 
 def regression_case(rows, columns, delta):
@@ -123,7 +124,7 @@ def regression_case(rows, columns, delta):
         return stats.t.logpdf(value, 6 + rows, mean[:, -1], scale) - prior.logpdf(value)
 
     name = f"beta[{columns - 1}]"
-    return Case(build, name, 0, delta, lambda: simulated_biases(log_rb, prior, 0, delta, 300_000))
+    return Case(build, name, 0, delta, partial(simulated_biases, log_rb, prior, 0, delta, 300_000))
 
 
 def hierarchical_case(groups, noise, var_name, delta, centred=False):
@@ -161,7 +162,7 @@ def hierarchical_case(groups, noise, var_name, delta, centred=False):
 
     prior, low = (stats.norm(), -np.inf) if var_name == "mu" else (stats.halfnorm(), 0)
     return Case(
-        build, var_name, 0, delta, lambda: simulated_biases(log_rb, prior, 0, delta, 200_000, low)
+        build, var_name, 0, delta, partial(simulated_biases, log_rb, prior, 0, delta, 200_000, low)
     )
 
 

@@ -243,8 +243,9 @@ def _check_simulable(view: ModelView, expression: Variable | None) -> None:
     if expression is not None:
         if random_ancestors([expression], model.free_RVs):
             raise ValueError("The quantity must be a function of the free variables alone.")
-        if not view.free_ancestors([expression]):
-            raise ValueError("The quantity depends on no free variable, so no data can inform it.")
+        shaping = view.prior_closure(view.free_ancestors([expression]))
+        if not set(shaping) & set(view.free_ancestors(model.observed_RVs)):
+            raise ValueError("The data do not depend on the quantity, so its RB is always 1.")
 
 
 def _reads_values(graphs: list[Variable], source: Variable) -> bool:

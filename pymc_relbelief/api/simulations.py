@@ -10,14 +10,14 @@ from typing import Any
 
 import joblib
 import numpy as np
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from pymc_relbelief.adapter.experiment import Design
 from pymc_relbelief.adapter.fit import load_fit
-from pymc_relbelief.adapter.quantities import element_labels, variable_names
+from pymc_relbelief.adapter.quantities import variable_names
 from pymc_relbelief.adapter.view import ModelView
 from pymc_relbelief.api.arguments import select_quantities
+from pymc_relbelief.api.progress import progress_bar
+from pymc_relbelief.api.request import Request
 from pymc_relbelief.core.simulation.engine import Settings, Task
 from pymc_relbelief.core.simulation.replicate import run_replicate
 from pymc_relbelief.core.simulation.study import Observed
@@ -43,9 +43,10 @@ def scalar_design(
     if others:
         raise ValueError("var_name must name one quantity. Call this once for each.")
     design = Design(view, quantity.expression)
-    labels = element_labels(
-        quantity.name, design.shape(), quantity.dims, quantity.coords, coords or {}
-    )
+    request = Request(None, None, None, coords, None)
+    elements = request.elements(quantity.name, design.shape(), quantity.dims, quantity.coords)
+    request.check_names(elements)
+    labels = {element.index: element.label for element in elements}
     chosen = [index for index, each in labels.items() if label in (None, each)]
     if len(chosen) != 1:
         raise ValueError(
@@ -84,11 +85,8 @@ def workers(
         raise ValueError(f"method must be 'auto' or 'refit', not {method!r}.")
     if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs != 0):
         raise ValueError(f"n_jobs must be a number of workers, or -1 for all, not {n_jobs!r}.")
-    columns = title, BarColumn(), MofNCompleteColumn(), "data sets", TimeElapsedColumn()
-    progress = Progress(
-        *columns, console=Console(stderr=True), disable=not progressbar, transient=True
-    )
-    bar, total = progress.add_task("", total=None), 0
+    progress = progress_bar(progressbar)
+    bar, total = progress.add_task(title, total=None), 0
 
     def run(tasks: Sequence[Task]) -> Iterator[Outcomes]:
         nonlocal total

@@ -1,6 +1,6 @@
 """The layout of the results of `bias`, `sample_size` and `prior_conflict`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -61,17 +61,14 @@ def bias_dataset(biases: Biases, label: str, delta: float | None) -> xr.Dataset:
 
 
 def size_dataset(
-    sizes: Sequence[int],
-    results: Sequence[xr.Dataset],
-    limits: Mapping[str, float],
-    smallest: float,
-    sure: float,
+    results: Mapping[int, xr.Dataset], limits: Mapping[str, float], found: Mapping[str, float]
 ) -> xr.Dataset:
-    """Stack the biases along `n`."""
-    stacked = xr.concat(results, "n", coords=["status"], compat="override", join="exact")
-    stacked = stacked.assign_coords(n=list(sizes)).sortby("n")
+    """Stack the biases along `n`, with the limits on them and the sizes `found` to meet those."""
+    sizes = sorted(results)
+    parts = [results[n] for n in sizes]
+    stacked = xr.concat(parts, "n", "all", ["status"], compat="override", join="exact")
     stacked.attrs |= {f"max_{name}": limit for name, limit in limits.items()}
-    return stacked.assign(smallest_n=smallest, safe_n=sure) if limits else stacked
+    return stacked.assign_coords(n=sizes).assign(found)
 
 
 def conflict_dataset(conflict: Conflict, label: str) -> xr.Dataset:

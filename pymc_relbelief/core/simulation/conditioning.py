@@ -15,7 +15,8 @@ from pymc_relbelief.core.crossings import horner, solve
 from pymc_relbelief.core.laws import Array, Law, ScalarLaw
 from pymc_relbelief.core.panels import TO_POWERS, PathFunction, Reach, fit_panels
 from pymc_relbelief.core.paths import Paths, axis_lines, lines_to_bound, rays, regression_lines
-from pymc_relbelief.core.support import Support, find_supports, find_valley
+from pymc_relbelief.core.support import Support, find_supports
+from pymc_relbelief.core.valley import find_valley
 
 MIN_EFFECTIVE_POINTS = 20
 TRIAL_PATHS = 96

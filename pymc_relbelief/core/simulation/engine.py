@@ -28,6 +28,7 @@ MAX_PARAMETERS = 300
 MAX_LAPLACE_PARAMETERS = 64
 REPLICATES = 8  # the fewest in a stage
 FIRST_STAGE = 2048
+ROUGH, STRETCH = 1024, 6
 FEWEST = 256
 MOST = 32768
 PILOT = 96
@@ -90,7 +91,9 @@ def run_study(
         ):
             tally.add(outcomes)
 
-    affordable = np.clip(WORK / 2 / work_each / shares.sum(), FEWEST, FIRST_STAGE)
+    # The budget stretches rather than leave a rough answer.
+    allowed = WORK / work_each / shares.sum()
+    affordable = np.clip(max(allowed / 2, min(STRETCH * allowed, ROUGH)), FEWEST, FIRST_STAGE)
     first = min(settings.n_sims, FIRST_STAGE) if settings.n_sims else int(affordable)
     done = np.ceil(first * shares).astype(int)
     stage(done)

@@ -60,6 +60,15 @@ class DataSets:
         """Evaluate each point on the data set in `rows`."""
         return _finite(np.concatenate(self._chunks(self.experiment.log_likelihood, rows, points)))
 
+    def tabulate(self, rows: Array, points: Array) -> Array:
+        """Evaluate every point on each of the data sets `rows`."""
+        step = max(GATHER_ELEMENTS // points.size, 1)
+        parts = [
+            self.log_likelihood(np.repeat(some, len(points)), np.tile(points, (len(some), 1)))
+            for some in np.split(rows, np.arange(step, len(rows), step))
+        ]
+        return np.concatenate(parts).reshape(len(rows), -1)
+
     def log_joint(self, rows: Array, points: Array) -> Array:
         """Add the log prior."""
         return _finite(np.concatenate(self._chunks(self.experiment.log_joint, rows, points)))
@@ -75,8 +84,7 @@ class DataSets:
         """Return a number that is equal for data sets with proportional likelihoods."""
         raw = self.data @ np.sqrt(np.pi + np.arange(self.experiment.width))
         _, first, copies = np.unique(raw, return_index=True, return_inverse=True)
-        pairs = np.repeat(first, len(probes)), np.tile(probes, (len(first), 1))
-        logs = self.log_likelihood(*pairs).reshape(len(first), -1)
+        logs = self.tabulate(first, probes)
         ratios = np.arcsinh(np.maximum(logs - logs.max(axis=1, keepdims=True), -1e300))
         marks = np.round(ratios @ np.sqrt(np.pi + np.arange(len(probes))), 7)
         # Where few probes could have made the data, only identical data sets count as equal.

@@ -52,10 +52,13 @@ def _refine(estimator: Estimator, statistic: Statistic, cases: Cases) -> Reading
     readings = Readings.unknown(len(cases))
     effective, enough = np.zeros((2, len(cases)))
     pending, (*_, usual, finest) = np.arange(len(cases)), estimator.efforts
+    width = cases.datasets.origins.shape[1] * estimator.own_points
     for count in estimator.efforts:
         if count == finest:
             pending = pending[cases.weighty[pending] & readings.trusted[pending]]
-        for rows in _blocks(pending, count * (4 + cases.datasets.origins.shape[1])):
+        # Data sets with the same target share the draws of its conditional prior.
+        pending = pending[np.argsort(cases.targets.index[pending], kind="stable")]
+        for rows in _blocks(pending, count * (2 + width)):
             posteriors = estimator.posteriors(rows, count)
             readings[rows] = statistic(estimator, rows, posteriors, cases.targets[rows])
             effective[rows] = posteriors.effective
@@ -68,7 +71,7 @@ def _refine(estimator: Estimator, statistic: Statistic, cases: Cases) -> Reading
         finished = readings.mcse <= np.maximum(1.1 * readings.fixed_mcse + EXACT, enough)
         # Equal draws give at least 1, so an estimate of 1 promises nothing.
         hopeless = (effective - 1) * usual / count < MIN_EFFECTIVE_DRAWS / 2
-        hopeless = effective == 0 if estimator.adapts else hopeless
+        hopeless = effective == 0 if estimator.own_points else hopeless
         pending = pending[~(below | readings.trusted & (above | finished) | hopeless)[pending]]
     rough = below & ~readings.trusted
     return replace(

@@ -33,7 +33,7 @@ class Laplace:
 
     efforts = (32, 128, 512, 2048, 16384)
     precision = 0.04
-    adapts = True
+    own_points = True
 
     def __init__(
         self, datasets: DataSets, slider: Slider | None, spread: Array, rng: np.random.Generator

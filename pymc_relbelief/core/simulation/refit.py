@@ -30,9 +30,9 @@ BRIDGE_EFFORT = 0.02
 class Refits:
     """The costliest estimator: MCMC for every data set, all of them in one batch."""
 
-    efforts = (192, 384, 1536, 3072)
+    efforts = (192, 768, 1536)
     precision = 0.2
-    adapts = True
+    own_points = True
 
     def __init__(
         self, datasets: DataSets, prior: Array, scale: Scale, rng: np.random.Generator

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import special
+from scipy import interpolate, special
 
 from pymc_relbelief.core.belief import Hypothesis
 from pymc_relbelief.core.laws import Array
@@ -186,21 +186,21 @@ class _Replicate:
     def _tabulate_prior(self) -> PriorTable:
         scale, values = self.study.scale, self.law.values
         atoms, counts = np.unique(values, return_counts=True)
-        grid = np.zeros(0)
-        if not scale.discrete:
-            kept = np.isin(atoms, scale.atoms)
-            atoms, counts = atoms[kept], counts[kept]
-            grid = np.quantile(values, special.ndtr(np.linspace(-4, 4, 81)))
-            if self.study.observed is not None:
-                # A conflict puts the observed posterior where the prior's draws are not.
-                seen = scale.level(self.experiment.quantity(self.study.observed.points))
-                span = np.linspace(-0.5, 1.5, 33) * np.ptp(seen) + seen.min()
-                grid = np.r_[grid, scale.support.value(span)]
-        points = [Hypothesis(value, value) for value in np.setdiff1d(grid, atoms).tolist()]
-        found = condition(self.law, scale, points, PATHS, self.rng)
-        curve = np.array([(found[point].level, found[point].log_prior) for point in points])
-        levels, log_densities = curve.reshape(-1, 2)[
-            np.isfinite(curve).all(axis=-1).ravel()[: len(points)]
-        ].T
-        log_masses = np.log(counts / len(values))
-        return PriorTable(scale, atoms, log_masses, -np.log(2 * len(values)), levels, log_densities)
+        kept = np.isin(atoms, scale.atoms) | scale.discrete
+        masses = atoms[kept], np.log(counts[kept] / len(values)), -np.log(2 * len(values))
+        if scale.discrete:
+            return PriorTable(scale, *masses, np.zeros_like)
+        grid = scale.level(np.quantile(values, special.ndtr(np.linspace(-4, 4, 65))))
+        beyond = np.ptp(grid) * np.array([0.1, 0.25, 0.5])
+        grid = np.r_[grid, grid[0] - beyond, grid[-1] + beyond]
+        if self.study.observed is not None:
+            # A conflict puts the observed posterior where the prior's draws are not.
+            seen = scale.level(self.experiment.quantity(self.study.observed.points))
+            grid = np.r_[grid, np.linspace(-0.5, 1.5, 25) * np.ptp(seen) + seen.min()]
+        grid = np.setdiff1d(scale.support.value(grid), atoms[kept])
+        points = [Hypothesis(value, value) for value in grid[~scale.at_bound(grid)].tolist()]
+        found = condition(self.law, scale, points, 4 * PATHS, self.rng).values()
+        curve = {each.level: each.log_prior for each in found if np.isfinite(each.log_prior)}
+        levels = sorted(curve)
+        spline = interpolate.PchipInterpolator(levels, [curve[level] for level in levels])
+        return PriorTable(scale, *masses, lambda at: spline(at.clip(levels[0], levels[-1])))

@@ -7,28 +7,30 @@ import numpy as np
 
 from pymc_relbelief.core.laws import Array, Draws
 from pymc_relbelief.core.simulation.experiment import DataSets, pick
+from pymc_relbelief.core.simulation.likelihood_table import LikelihoodTable
 from pymc_relbelief.core.simulation.weighing import Numerators, Posteriors, Targets, Weights
 
 MIN_TERMS = 24
+MANY, FEW_DRAWS = 32, 4096
 
 
 class SharedDraws:
     """Average the likelihood over draws of the prior and of the conditional prior."""
 
-    efforts = (512, 2048, 8192, 16384)
-    precision = 0.04
-    adapts = False
+    efforts = (512, 2048, 16384, 32768)
+    precision = 0.1
+    own_points = False
 
     def __init__(self, datasets: DataSets, prior: Draws, rng: np.random.Generator) -> None:
         self._datasets, self._experiment, self._rng = datasets, datasets.experiment, rng
         self._prior = prior
-        self._points = np.zeros((0, 0))
+        self._points = self._draw(self.efforts[0])
+        self._table = LikelihoodTable(datasets, self._points)
 
     def posteriors(self, rows: Array, count: int) -> Posteriors:
         """Weight the prior draws by each data set's likelihood."""
         if len(self._points) != count:
-            drawn = pick(self._prior, count, self._rng)
-            self._points = self._experiment.complete(drawn, self._rng)
+            self._points = self._draw(count)
         points = self._points
         weights = Weights(self._table(rows, points), count)
         at_origin = self._datasets.log_likelihood(rows, self._datasets.origins[rows])
@@ -45,16 +47,21 @@ class SharedDraws:
     def numerators(self, rows: Array, posteriors: Posteriors, targets: Targets) -> Numerators:
         """Return the likelihood at draws of each target's conditional prior."""
         log = np.empty_like(posteriors.weights.log)
-        count = log.shape[1]
+        count, repeats = log.shape[1], np.ones(len(rows), int)
         for index in np.unique(targets.index):
-            drawn = targets.conditions[index].draw(count, self._rng)
             asked = targets.index == index
-            log[asked] = self._table(rows[asked], self._experiment.complete(drawn, self._rng))
+            # Draws that few data sets share are dear.
+            size = count if asked.sum() >= MANY else min(count, FEW_DRAWS)
+            drawn = self._experiment.complete(
+                targets.conditions[index].draw(size, self._rng), self._rng
+            )
+            log[asked] = np.tile(self._table(rows[asked], drawn), count // size)
+            repeats[asked] = count // size
         # The draws repeat a finite set of points, whose own error remains.
-        spread = count / np.maximum(Weights(log, count).effective, 1) - 1
+        spread = np.maximum(count / np.maximum(Weights(log, count).effective, 1) - 1, 0)
         points = targets.each(lambda condition: condition.effective_points)
-        return Numerators(log, np.sqrt(np.maximum(spread, 0) / points), 5 / posteriors.effective)
+        mcse = np.sqrt(spread * (1 / points + (repeats - 1) / count))
+        return Numerators(log, mcse, 5 * repeats / posteriors.effective, repeats)
 
-    def _table(self, rows: Array, points: Array) -> Array:
-        pairs = np.repeat(rows, len(points)), np.tile(points, (len(rows), 1))
-        return self._datasets.log_likelihood(*pairs).reshape(len(rows), -1)
+    def _draw(self, count: int) -> Array:
+        return self._experiment.complete(pick(self._prior, count, self._rng), self._rng)

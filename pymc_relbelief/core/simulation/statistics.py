@@ -3,15 +3,15 @@
 from dataclasses import dataclass, fields
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
-from pymc_relbelief.core.laws import Array
+from pymc_relbelief.core.laws import Array, PointFunction
 from pymc_relbelief.core.simulation.conditioning import Scale
-from pymc_relbelief.core.simulation.weighing import Numerators, Posteriors, Weights
+from pymc_relbelief.core.simulation.weighing import GROUPS, Numerators, Posteriors, Weights
 
 CLEAR = 5.0  # standard errors that settle on which side of a threshold a statistic lies
 MIN_NUMERATOR_TERMS = 6
-BINS = 24
+EDGES = np.sinh(np.linspace(-1, 1, 49) * 2.7) * 2  # standard scores, to ±15
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,7 @@ class PriorTable:
     atoms: Array
     log_masses: Array
     log_unseen: float  # the mass given to a discrete value that no prior draw took
-    levels: Array
-    log_densities: Array
+    log_density: PointFunction
 
 
 def log_ratio(posteriors: Posteriors, numerators: Numerators) -> Readings:
@@ -81,41 +80,51 @@ def divergence(posteriors: Posteriors) -> Readings:
 def quantity_divergence(posteriors: Posteriors, prior: PriorTable) -> Readings:
     """Return the divergence of the quantity's marginal posterior from its marginal prior.
 
-    The posterior density is a normal curve, corrected by a histogram on that curve's quantiles.
+    The posterior density is a normal curve, corrected by a histogram of its standard scores.
     """
     weights, values = posteriors.weights, posteriors.values()
     shares = np.where(np.isfinite(values), weights.relative / values.shape[1], 0)
-    cell, log_base = np.zeros(values.shape, int), np.zeros(values.shape)
-    on_atom = np.zeros(values.shape, bool)
+    atom, log_prior = np.full(values.shape, -1), np.zeros(values.shape)
     if len(prior.atoms):
         place = np.searchsorted(prior.atoms, values).clip(max=len(prior.atoms) - 1)
         known = prior.atoms[place] == values
-        on_atom = known | prior.scale.discrete
-        cell, log_base = BINS + place, -np.where(known, prior.log_masses[place], prior.log_unseen)
+        atom = np.where(known | prior.scale.discrete, place, -1)
+        log_prior = np.where(known, prior.log_masses[place], prior.log_unseen)
+    scores, log_normal = np.zeros((2, *values.shape))
     if not prior.scale.discrete:
         level = np.nan_to_num(prior.scale.level(values))
-        smooth = np.where(on_atom, 0, shares)
+        smooth = np.where(atom < 0, shares, 0)
         smooth /= np.maximum(smooth.sum(axis=1, keepdims=True), 1e-300)
         centred = level - np.sum(smooth * level, axis=1, keepdims=True)
         width = np.sqrt(np.sum(smooth * centred**2, axis=1, keepdims=True)) + 1e-300
-        scores = np.clip(centred / width, -40, 40)
-        log_ratios = stats.norm.logpdf(scores) + np.log(BINS / width)
-        log_ratios -= np.interp(level, prior.levels, prior.log_densities)
-        bins = np.minimum(BINS * special.ndtr(scores), BINS - 1).astype(int)
-        cell, log_base = np.where(on_atom, cell, bins), np.where(on_atom, log_base, log_ratios)
-    cells = BINS + len(prior.atoms)
-    cell = cell + cells * np.arange(len(values))[:, None]
-    masses = np.bincount(cell.ravel(), shares.ravel(), cells * len(values))
-    terms = np.where(shares > 0, np.log(masses[cell]) + log_base, 0)
-    value = np.sum(shares * terms, axis=1)
-    # Noise in the masses adds to a divergence, by half their chi-square.
-    groups = min(weights.groups, 8)
-    run = np.arange(values.shape[1]) * groups // values.shape[1]
-    by_run = np.bincount((cell * groups + run).ravel(), shares.ravel(), len(masses) * groups)
-    noise = by_run.reshape(-1, groups).var(axis=1, ddof=1) * groups / np.maximum(masses, 1e-300)
-    excess = noise.reshape(len(values), -1).sum(axis=1) / 2
-    error = weights.error(weights.relative * (terms - value[:, None]))
-    return _readings(posteriors, value - excess, np.hypot(error, excess / 2))
+        scores = np.clip(centred / width, EDGES[0], EDGES[-1])
+        log_normal = -(scores**2 + np.log(2 * np.pi)) / 2 - np.log(width)
+        log_prior = np.where(atom < 0, prior.log_density(level), log_prior)
+
+    def binned(edges: Array) -> tuple[Array, Array, Array]:
+        bins = np.searchsorted(edges[1:-1], scores)
+        log_normal_masses = np.log(np.abs(np.diff(special.ndtr(-np.abs(edges)))))
+        cell = np.where(atom < 0, bins, len(edges) + atom)
+        terms, excess = _log_masses(cell, shares, len(edges) + len(prior.atoms))
+        terms += np.where(atom < 0, log_normal - log_normal_masses[bins], 0) - log_prior
+        terms = np.where(shares > 0, terms, 0)
+        return np.sum(shares * terms, axis=1), excess, terms
+
+    (fine, excess, terms), (coarse, coarse_excess, _) = binned(EDGES), binned(EDGES[::2])
+    # What the bins smooth away falls with the square of their width.
+    lost = np.maximum(fine - excess - coarse + coarse_excess, 0) / 3
+    error = weights.error(weights.relative * (terms - fine[:, None]))
+    return _readings(posteriors, fine - excess + lost, np.sqrt(error**2 + excess**2 / 4 + lost**2))
+
+
+def _log_masses(cell: Array, shares: Array, cells: int) -> tuple[Array, Array]:
+    """Return the log mass of each draw's cell, and what noise in those adds to a divergence."""
+    count, draws = cell.shape
+    index = (cell + cells * np.arange(count)[:, None]) * GROUPS + np.arange(draws) * GROUPS // draws
+    runs = np.bincount(index.ravel(), shares.ravel(), count * cells * GROUPS).reshape(-1, GROUPS)
+    masses = runs.sum(axis=1)
+    chi_squares = runs.var(axis=1, ddof=1) * GROUPS / np.maximum(masses, 1e-300)
+    return np.log(masses[index // GROUPS]), chi_squares.reshape(count, -1).sum(axis=1) / 2
 
 
 def _readings(posteriors: Posteriors, value: Array, mcse: Array) -> Readings:

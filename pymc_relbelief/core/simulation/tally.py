@@ -15,8 +15,9 @@ from pymc_relbelief.core.simulation.study import NODES, Query
 FOLDS = 16
 KEPT_VALUES = 4000
 MAX_ATOMS = 4000
-TIE_ERRORS = 3.5  # a recurring data set this near the threshold, in standard errors, ties
-TIE_MCSE = 0.01  # if its error is no larger than this
+TIE_ERRORS = 3.5  # a recurring data set this near the threshold, in standard errors,
+TIE_MARGIN = 1e-3  # plus this for the error of quadrature,
+TIE_MCSE = 0.01  # ties if its error is no larger than this
 MAX_UNKNOWN_SHARE = 0.1
 MAX_MISREAD_SHARE = 0.15
 
@@ -107,17 +108,21 @@ class Tally:
         known = outcomes.fate <= Fate.REFIT
         margin = self._signs[query] * outcomes.margin
         scores = np.where(np.abs(margin) <= EXACT, np.inf, margin / outcomes.mcse)
-        for row in np.flatnonzero(
-            known & (np.abs(scores) < CLEAR) & ~np.isnan(outcomes.identity[:, 0])
-        ):
-            atoms, key = self._atoms[query[row]], tuple(outcomes.identity[row])
-            if key in atoms or len(atoms) < MAX_ATOMS:
-                atom = atoms.setdefault(key, _Atom())
-                atom.counts[fold, cell[row]] += 1
-                copies = np.sum((query == query[row]) & (outcomes.identity == key).all(axis=1))
-                atom.precision += outcomes.mcse[row] ** -2 / copies
-                atom.weighted += margin[row] * outcomes.mcse[row] ** -2 / copies
-                scores[row] = -np.inf
+        close = (np.abs(margin) < CLEAR * outcomes.mcse + TIE_MARGIN) & (np.abs(margin) > EXACT)
+        near = np.flatnonzero(known & close & ~np.isnan(outcomes.identity[:, 0]))
+        keys = np.c_[query[near], outcomes.identity[near]]
+        for key, first in zip(*np.unique(keys, axis=0, return_index=True), strict=True):
+            atoms, row = self._atoms[int(key[0])], near[first]
+            if tuple(key) in atoms or len(atoms) < MAX_ATOMS:
+                atom, copies = (
+                    atoms.setdefault(tuple(key), _Atom()),
+                    near[(keys == key).all(axis=1)],
+                )
+                precision = max(outcomes.mcse[row], EXACT) ** -2
+                atom.counts[fold] += np.bincount(cell[copies], minlength=NODES)
+                atom.precision += precision
+                atom.weighted += precision * margin[row]
+                scores[copies] = -np.inf
         # What is unknown counts as half, and its share enters the error.
         hits = np.where(known, scores > 0, 0.5 * (outcomes.fate != Fate.IMPOSSIBLE))
         # Adding the readings' noise once more moves the share as far as it did the first time.
@@ -137,8 +142,9 @@ class Tally:
         count, total, squares, variance = self._observed
         if count < self.replicates / 2:
             return np.nan, np.nan
+        # Part of a reading's error is that of quadrature, which replicates share.
         between = (squares - total**2 / count) / max(count - 1, 1)
-        return float(total / count), float(np.sqrt(max(between, variance / count) / count))
+        return float(total / count), float(np.sqrt(max(between / count, variance / count / 4)))
 
     def probability(self, *queries: int) -> Probability:
         """Estimate one query's probability, or the mean over strata of the largest of several."""
@@ -184,7 +190,7 @@ class Tally:
         for atom in self._atoms[query].values():
             mcse, count = atom.precision**-0.5, float(atom.counts.sum())
             score = atom.weighted / atom.precision / mcse
-            if abs(score) > TIE_ERRORS:
+            if abs(score) > TIE_ERRORS + TIE_MARGIN / mcse:
                 hits += atom.counts * (score > 0)
             elif mcse <= TIE_MCSE:
                 hits += atom.counts

@@ -47,8 +47,11 @@ class Weights:
 
     def error(self, influence: Array) -> Array:
         """Return the standard error of each row's mean."""
-        means = influence.reshape(len(influence), self.groups, -1).mean(axis=2)
-        return np.asarray(means.std(axis=1, ddof=1) / np.sqrt(self.groups))
+        means = influence
+        if self.groups < influence.shape[1]:
+            means = influence.reshape(len(influence), self.groups, -1).mean(axis=2)
+        squares = np.einsum("ij,ij->i", means, means) / self.groups - means.mean(axis=1) ** 2
+        return np.asarray(np.sqrt(np.maximum(squares, 0) / (self.groups - 1)))
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ class Numerators:
     log: Array
     mcse: Array  # of what all the terms of a row share
     unseen: Array  # the ratio that so many draws could have missed altogether
-    repeats: int = 1  # how often each term stands in a row
+    repeats: Array | int = 1  # how often each term stands in a row
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,7 @@ class Estimator(Protocol):
 
     efforts: tuple[int, ...]  # numbers of draws, tried in turn; the last is only for ties
     precision: float  # an error, in spreads of the statistic, that more draws need not reduce
-    adapts: bool  # whether its efficiency may rise from one effort to the next
+    own_points: bool  # whether each data set has draws of its own, which adapt to it
 
     def posteriors(self, rows: Array, count: int) -> Posteriors:
         """Draw `count` weighted points for each of the data sets."""
@@ -126,5 +129,5 @@ def either(where: Array, first: Numerators, second: Numerators) -> Numerators:
         np.where(where[:, None], first.log, second.log),
         np.where(where, first.mcse, second.mcse),
         np.where(where, first.unseen, second.unseen),
-        max(first.repeats, second.repeats),
+        np.where(where, first.repeats, second.repeats),
     )
