@@ -19,7 +19,7 @@ def case(build: Callable[[], Case]) -> Callable[[], Case]:
 
 
 def log_gamma_poisson(counts, shape: float, rate: float):
-    """The marginal probability of counts (last axis) that share one Gamma-distributed rate."""
+    """Integrate out a Gamma-distributed rate that the counts on the last axis share."""
     total, size = np.sum(counts, axis=-1), np.shape(counts)[-1]
     log = special.gammaln(shape + total) - special.gammaln(shape) + shape * np.log(rate)
     factorials = special.gammaln(np.add(counts, 1)).sum(axis=-1)

@@ -1,21 +1,20 @@
 """How probable were the data under this model?"""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from rich.console import Console
-from rich.progress import Progress
 
 from pymc_relbelief.adapter import evidence
 from pymc_relbelief.adapter.fit import Fit, load_fit
+from pymc_relbelief.adapter.program import compiling
 from pymc_relbelief.adapter.relabelling import one_labelling
 from pymc_relbelief.adapter.view import ModelView, find_model, view_model
 from pymc_relbelief.api.arguments import as_positive
+from pymc_relbelief.api.progress import progress_bar
 from pymc_relbelief.core.approximations import laplace, schwarz
 from pymc_relbelief.core.marginal import Mass, log_mass
 from pymc_relbelief.results import marginal
@@ -38,6 +37,7 @@ def marginal_likelihood(
     potentials: Mapping[str, str] | None = None,
     random_seed: Any = None,
     progressbar: bool = True,
+    compile_kwargs: Mapping[str, Any] | None = None,
     extend_inferencedata: bool = True,
 ) -> Container | xr.Dataset:
     """Estimate the log marginal likelihood from the posterior draws.
@@ -65,6 +65,8 @@ def marginal_likelihood(
         The same seed gives the same result.
     progressbar : bool, default True
         Show the progress for a large model.
+    compile_kwargs : dict, optional
+        Passed to PyTensor for a model with a ``scan``. Other models are not compiled.
     extend_inferencedata : bool, default True
         Add the group ``marginal_likelihood`` and return `idata`, or else return the group.
 
@@ -89,12 +91,12 @@ def marginal_likelihood(
         raise ValueError("n_obs is used only by method='bic'.")
     if evidence.has_no_parameters(fixed := find_model(model)):
         exact = Mass(evidence.fixed_log_likelihood(fixed.root), 0.0)
-        group = marginal.build(exact, UNIT_MASS, "exact", [], _data_attrs(fixed.root, False))
+        group = marginal.build(exact, UNIT_MASS, "exact", [], data_attrs(fixed.root, False))
     else:
         view, rng = view_model(model, potentials), np.random.default_rng(random_seed)
         if not view.likelihood_factors:
             raise ValueError("The model has no data: no observed variable or likelihood Potential.")
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), compiling(compile_kwargs):
             group = _estimate(view, fit_groups(idata), method, effort, n_obs, rng, progressbar)
     if (status := marginal.text(group, "status")) not in ("ok", "approximation"):
         warnings.warn(f"Marginal likelihood: {status}. {marginal.explain(status)}", stacklevel=2)
@@ -119,12 +121,13 @@ def _estimate(
             f"The model has {dimension} parameters, and the limit is {MAX_DIMENSION}. For a nested "
             "hypothesis, relative_belief needs no marginal likelihood."
         )
-    attrs = _data_attrs(view.model, "likelihood" in view.potentials.values())
+    attrs = data_attrs(view.model, "likelihood" in view.potentials.values())
     prior = UNIT_MASS if method == "bic" else prior_mass(view, rng, effort)
     if method == "bridge":
         work = (fit.density.cost + 100 * dimension) * effort
-        with progress_bar("Marginal likelihood", progressbar and work > LONG_WORK) as advance:
-            mass = posterior_mass(view, fit, rng, effort, advance)
+        with progress_bar(progressbar and work > LONG_WORK) as bar:
+            task = bar.add_task("Marginal likelihood", total=32)
+            mass = posterior_mass(view, fit, rng, effort, lambda done: bar.advance(task, 32 * done))
     elif method == "laplace":
         mass = Mass(laplace(fit.density, fit.draws), np.nan, status="approximation")
     else:
@@ -161,14 +164,7 @@ def prior_mass(view: ModelView, rng: np.random.Generator, effort: float = 1.0) -
     return replace(mass, log=mass.log + evidence.log_constant_potentials(view))
 
 
-@contextmanager
-def progress_bar(title: str, shown: bool) -> Iterator[Callable[[float], None]]:
-    """Yield a function that takes each finished share of the work."""
-    with Progress(console=Console(stderr=True), disable=not shown, transient=True) as progress:
-        task = progress.add_task(title, total=1.0)
-        yield lambda share: progress.advance(task, share)
-
-
-def _data_attrs(model: Any, in_potentials: bool) -> dict[str, Any]:
+def data_attrs(model: Any, in_potentials: bool) -> dict[str, Any]:
+    """Describe the data for the attrs of the group."""
     summary = asdict(evidence.observations(model)) | {"in_potentials": int(in_potentials)}
     return {f"data_{name}": value for name, value in summary.items()}

@@ -30,7 +30,7 @@ class Cell:
 
 
 def find_cells(draws: Draws, continuous: Array) -> list[Cell]:
-    """Split along the deepest valleys. Any partition is valid, so a needless cut only costs time."""
+    """Split along the deepest valleys. Any partition is valid: a needless cut costs only time."""
     total, dimension = draws.points.shape
     groups = draws.chains if 1 < draws.chains <= FEW_CHAINS else 1
     rows = np.arange(0, total, 1 + total // 8192)

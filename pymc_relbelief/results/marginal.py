@@ -12,7 +12,7 @@ from pymc_relbelief.results.statuses import STATUSES, Status
 
 GROUP = "marginal_likelihood"
 FORMAT_VERSION = 1
-WITHHELD = ("overlap", "r_hat", "prior_mass", "reweighting")
+WITHHELD = ("overlap", "r_hat", "prior_mass", "reweighting", "refit")
 
 MODEL_STATUSES = {
     "overlap": Status(
@@ -33,8 +33,12 @@ MODEL_STATUSES = {
         "This depends on another value that is withheld.",
         "Cure the status of that value, or leave its model out.",
     ),
+    "refit": Status(
+        "The short run under this prior did not converge, so the row is withheld.",
+        "Sample with this prior.",
+    ),
     "reweighting": Status(
-        "This prior is too far from the fitted one for reweighting, so the row is withheld.",
+        "Reweighting the draws cannot give this row reliably, so it is withheld.",
         "Pass refit=True, or sample with this prior.",
     ),
 }
@@ -56,15 +60,22 @@ def first_problem(*statuses: str) -> str:
     return problems[0] if problems else "ok"
 
 
+def normalised(mass: Mass, prior: Mass) -> tuple[float, float, str]:
+    """Divide the mass of prior times likelihood by that of the prior: log, error and status."""
+    status = first_problem(mass.status, "ok" if prior.status == "ok" else "prior_mass")
+    if status in WITHHELD:
+        return np.nan, np.nan, status
+    return mass.log - prior.log, float(np.hypot(mass.mcse, prior.mcse)), status
+
+
 def build(
     mass: Mass, prior: Mass, method: str, terms: Sequence[str], attrs: Mapping[str, Any]
 ) -> xr.Dataset:
-    """Lay out the mass of prior times likelihood, divided by the mass of the prior."""
-    status = first_problem(mass.status, "ok" if prior.status == "ok" else "prior_mass")
-    shown = np.nan if status in WITHHELD else 1.0
+    """Lay out the group."""
+    log, mcse, status = normalised(mass, prior)
     values = {
-        "log_ml": shown * (mass.log - prior.log),
-        "log_ml_mcse": shown * np.hypot(mass.mcse, prior.mcse),
+        "log_ml": log,
+        "log_ml_mcse": mcse,
         "log_prior_mass": prior.log,
         "log_prior_mass_mcse": prior.mcse,
         "pareto_k": mass.pareto_k,

@@ -1,0 +1,70 @@
+"""Tables that compare models, and the words for a Bayes factor."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pymc_relbelief.results.digits import Digits
+from pymc_relbelief.results.marginal import status_notes
+from pymc_relbelief.results.tables import Printout, Table
+
+# Kass and Raftery (1995): each wording holds from its Bayes factor up.
+GRADES = {1: "bare mention", 3: "positive", 20: "strong", 150: "very strong"}
+GRADE_NOTE = (
+    "evidence: Kass and Raftery's scale. A factor of 1 to 3 is not worth more than a bare "
+    "mention, 3 to 20 is positive, 20 to 150 strong, and above 150 very strong."
+)
+
+
+def grade(log_bf: float, mcse: float, above: str, below: str) -> str:
+    """Word a Bayes factor of `above` over `below`. Within 2 MCSE of 1 it has no direction."""
+    if np.isnan(log_bf):
+        return ""
+    if abs(log_bf) <= max(2 * np.nan_to_num(mcse), 1e-12):
+        return "no direction"
+    words = [text for factor, text in GRADES.items() if abs(log_bf) >= np.log(factor)][-1]
+    return f"{words} for {above if log_bf > 0 else below}"
+
+
+def ratio_columns(name: str, log: float, mcse: float) -> dict[str, float]:
+    """Return a ratio, its log and the log's error, under the usual column names."""
+    with np.errstate(over="ignore"):
+        return {name: float(np.exp(log)), f"log_{name}": log, f"log_{name}_mcse": mcse}
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Prints the `shown` columns, each to the digits that its error supports."""
+
+    caption: str
+    shown: Sequence[str]
+    notes: Sequence[str]
+    digits: Digits
+
+    def __call__(self, frame: pd.DataFrame) -> Printout:
+        """Write any selection of the rows."""
+        statuses = frame["status"].tolist()
+        shown = [*self.shown, *["status"] * (set(statuses) != {"ok"})]
+        cells = [[self._cell(row, name) for name in shown] for row in frame.to_dict("records")]
+        notes = [*self.notes, *status_notes(statuses)]
+        return Printout(pd.DataFrame(cells, frame.index, shown), self.caption, notes)
+
+    def _cell(self, row: Mapping, name: str) -> str:
+        value = row[name]
+        if isinstance(value, str):
+            return value
+        if name.endswith("_mcse"):
+            return self.digits.error(value)
+        if f"log_{name}" in row:
+            return self.digits.ratio(row[f"log_{name}"], row[f"log_{name}_mcse"])
+        # An approximate log has no error, yet its differences need two decimals.
+        error = np.nan_to_num(row.get(f"{name}_mcse", 0.0), nan=0.01 * name.startswith("log_"))
+        return self.digits.number(value, error)
+
+    def table(self, rows: Sequence[Mapping], index: pd.Index, **attrs: object) -> Table:
+        """Return the rows as a DataFrame that prints this way."""
+        table = Table.of(self.digits.rounded(pd.DataFrame(list(rows), index)), self)
+        table.attrs = {str(name): value for name, value in attrs.items()}
+        return table
