@@ -1,6 +1,7 @@
 """The scales on which a log density may be a short series. One quantity a row."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -12,13 +13,19 @@ from pymc_relbelief.core.support import Support
 
 Extremes = tuple[Array, Array]  # over the draws of both groups
 # RB has a limit at a bound on the scales log(1 + (gap / median gap) ** power / exp(shift)).
-# Each is (power, shift, prior weight).
-LIMIT_SCALES = ((0.5, 3, 1.5), (1, 0, 1), (1, 1.2, 1), (1, 3, 1), (2, 0, 1), (2, 1, 1), (2, 3, 1))
+# Each is (power, shift).
+LIMIT_SCALES = ((0.5, 3), (1, 0), (1, 1.2), (1, 3), (2, 0), (2, 1), (2, 3))
+ROOT_WEIGHTS = (3.0, 0.05)  # of the first, with and without a pole in the prior
+# Their rivals make RB a power of the gap, so that it ends at zero or at infinity.
+RIVAL_POWERS = (-0.6, -0.4, -0.2, 0.25, 0.5, 1, 1.5, 2, 3)
+RIVAL_WEIGHT = 0.1
 SYMMETRIC_WEIGHTS = (1.5, 0.1, 1.0)  # of a kink, a pole and heavy tails; a general scale has 1
 PRIOR = Series(10, (0.2, 0.3, 0.5), (0.3, 0.55, 0.8))
-POSTERIOR = Series(13, (0.03, 0.07, 0.9), (0.25, 0.45, 0.7, 0.95))
+POSTERIOR = Series(13, (0.03, 0.07, 0.9), (0.25, 0.45, 0.7, 0.95), temper=0.7)
 # The bulk's best scale need not be the best at the bound, so all are kept, with closer weights.
-LIMIT = Series(7, (0.05, 0.5, 0.45), (0.3, 0.6, 0.9), temper=0.4, kept_scales=len(LIMIT_SCALES))
+LIMIT = Series(7, (0.05, 0.5, 0.45), (0.3, 0.6, 0.9), 0.4, len(LIMIT_SCALES), pilots=3)
+# Towards a bound most of the prior's bins may be empty, which takes more steps to fit.
+PRIOR_AT_LIMIT = replace(PRIOR, pilots=4)
 
 
 def for_prior(
@@ -33,19 +40,22 @@ def for_prior(
     general = _general(prior, bounds, edges, extremes, supports)
     shapes = _power_laws(prior, bounds, edges, side) if side else _symmetric(prior, bounds, edges)
     scales, offsets = (np.concatenate(pair, axis=1) for pair in zip(general, shapes, strict=True))
-    return Candidates(
-        scales,
-        offsets[:, :, None],
-        np.log([[1, 1, 1, 1, *((1, 1, 1) if side else SYMMETRIC_WEIGHTS)]]).T,
-        PRIOR,
-    )
+    weights = np.r_[np.ones(general[0].shape[1]), (1, 1, 1) if side else SYMMETRIC_WEIGHTS]
+    series = PRIOR_AT_LIMIT if side else PRIOR
+    return Candidates(scales, offsets[:, :, None], np.log(weights)[:, None], series)
+
+
+def _tail_power(prior: Sample, side: int) -> Array:
+    """Return the power of the gap that the prior mass near the bound grows as (Hill)."""
+    tail = prior.levels[:, ::-side][:, : max(prior.size // 20, 5)]
+    return 1 / np.abs(tail - tail[:, -1:]).mean(axis=1)
 
 
 def _power_laws(prior: Sample, bounds: Array, edges: Array, side: int) -> tuple[Array, Array]:
     """Return the gap as scale, with offsets for the likeliest half-integer powers of it."""
     bins = bounds.shape[1] - 1
-    tail = prior.levels[:, ::-side][:, : max(prior.size // 20, 5)]
-    power = 1 / np.abs(tail - tail[:, -1:]).mean(axis=1)
+    power = _tail_power(prior, side)
+    power *= 1 + power / (power + 8)  # the estimate runs low where the tail is short
     powers = (np.clip(np.round(2 * power), 2, 200)[:, None, None] + [[-1], [0], [1]]) / 2
     log_gap = -side * (np.concatenate([bounds, edges], axis=1) - prior.quantiles(0.5)[0]) - 1
     log_gap = np.maximum(log_gap, -600)
@@ -91,21 +101,27 @@ def for_posterior(
     """Offer a series for log RB (the first offset) or for the posterior, on each general scale."""
     scales, slopes = _general(posterior, bounds, edges, extremes, supports)
     offsets = np.stack(np.broadcast_arrays(log_prior[:, None], slopes), axis=2)
-    return Candidates(scales, offsets, np.zeros((4, 2)), POSTERIOR)
+    return Candidates(scales, offsets, np.zeros(offsets.shape[1:3]), POSTERIOR)
 
 
 def for_limit(
-    posterior: Sample, bounds: Array, edges: Array, log_prior: Array, side: int
+    posterior: Sample, prior: Sample, bounds: Array, edges: Array, log_prior: Array, side: int
 ) -> Candidates:
-    """Offer a series for log RB on scales that end at the bound, with the level as their rival."""
+    """Offer log RB as a series on scales that end at the bound, and rivals with no limit."""
     levels = np.concatenate([(bounds[:, 1:] + bounds[:, :-1]) / 2, edges], axis=1)
     log_gap = -side * (levels - posterior.quantiles(0.5)[0])
     log_gap = np.minimum(log_gap, log_gap[:, : bounds.shape[1] - 1].max(axis=1, keepdims=True))
-    scales = [np.logaddexp(0, power * log_gap - shift) for power, shift, _ in LIMIT_SCALES]
-    scales = _spanning(np.stack([*scales, log_gap], axis=1), bounds)
-    offsets = np.broadcast_to(log_prior[:, None], scales.shape)[:, :, None]
-    log_weights = np.log([weight for *_, weight in LIMIT_SCALES] + [0.3])[:, None]
-    return Candidates(scales, offsets, log_weights, LIMIT, rivals=1)
+    scales = [np.logaddexp(0, power * log_gap - shift) for power, shift in LIMIT_SCALES]
+    gap = np.logaddexp(0, np.maximum(log_gap, -600) - 2)
+    scales += [gap] * len(RIVAL_POWERS)
+    powers = np.r_[np.zeros(len(LIMIT_SCALES)), RIVAL_POWERS][:, None]
+    offsets = (log_prior[:, None] + powers * np.log(gap)[:, None])[:, :, None]
+    weights = np.ones(offsets.shape[:3])
+    weights[:, len(LIMIT_SCALES) :] = RIVAL_WEIGHT
+    # A root of the gap is natural for a square, whose prior has a pole.
+    weights[:, 0, 0] = np.where(_tail_power(prior, side) < 0.75, *ROOT_WEIGHTS)
+    spanning = _spanning(np.stack(scales, axis=1), bounds)
+    return Candidates(spanning, offsets, np.log(weights), LIMIT, len(RIVAL_POWERS))
 
 
 def _width(first: Array, third: Array, bounds: Array) -> Array:
@@ -122,7 +138,7 @@ def _spanning(scales: Array, bounds: Array) -> Array:
 def _general(
     sample: Sample, bounds: Array, edges: Array, extremes: Extremes, supports: Sequence[Support]
 ) -> tuple[Array, Array]:
-    """Return scales for a plain, a heavy-tailed and two skewed laws, with their log slopes."""
+    """Return scales for a plain law, two heavy-tailed and two skewed ones, and their log slopes."""
     levels, bins = np.concatenate([bounds, edges], axis=1), bounds.shape[1] - 1
     first, median, third = sample.quantiles(0.25, 0.5, 0.75)
     width = _width(first, third, bounds)
@@ -135,8 +151,9 @@ def _general(
     ceiling = np.where((highest < 1) & (highest > 1 - 5 * width), 1, highest + width / 50)
     standard = (levels - median) / width
     above, below = np.log((levels - floor) / width), np.log((ceiling - levels) / width)
-    scales = np.stack([standard, np.arcsinh(standard), above, -below], axis=1)
-    slopes = np.stack([0 * standard, -np.log1p(standard**2) / 2, -above, -below], axis=1)
+    scales = np.stack([standard, np.arcsinh(standard), above, -below, np.arctan(standard)], axis=1)
+    tails = np.log1p(standard**2)
+    slopes = np.stack([0 * standard, -tails / 2, -above, -below, -tails], axis=1)
     slopes -= np.log(width)[:, None]
     # Near a declared bound the level is a log already, so the other choice is to undo that.
     for place, side in ((2, -1), (3, 1)):

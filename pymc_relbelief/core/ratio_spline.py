@@ -100,7 +100,7 @@ def _fit(
     shared = np.r_[OUTER_BINS : OUTER_BINS + bins, -edges.shape[1] : 0]
     log_prior = prior_fit.log[:, shared]
     if side:
-        choices = candidates.for_limit(posterior, after.bounds, edges, log_prior, side)
+        choices = candidates.for_limit(posterior, prior, after.bounds, edges, log_prior, side)
     else:
         choices = candidates.for_posterior(
             posterior, after.bounds, near, extremes, supports, log_prior

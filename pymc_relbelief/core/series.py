@@ -30,7 +30,8 @@ class Series:
     free_degrees: tuple[float, float, float]  # the chances that 0, 1 or 2 degrees go unshrunk
     decays: tuple[float, ...]  # of the coefficients' size from one degree to the next
     temper: float = 1.0  # the power of the marginal likelihood in a candidate's weight
-    kept_scales: int = 4  # the best of the first pass
+    kept_scales: int = 4  # the best of the first passes
+    pilots: int = 1  # the number of those passes
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Candidates:
 
     scales: Array  # (quantities, scales, points)
     offsets: Array  # (quantities, scales, offsets, points)
-    log_prior: Array  # of each (scale, offset)
+    log_prior: Array  # broadcasts to (quantities, scales, offsets)
     series: Series
     rivals: int = 0  # this many scales at the end are weighed against the others, but not used
 
@@ -78,25 +79,28 @@ def smooth(histogram: Histogram, candidates: Candidates, edges: Array) -> Smooth
     """Fit the log density at the bins and at the `edges`."""
     counts, log_widths = histogram.counts, np.log(np.diff(histogram.bounds))
     bins, rough = counts.shape[1], np.log(histogram.rough)
-    inflation = histogram.inflation
+    inflation, series = histogram.inflation, candidates.series
 
-    # The first pass gives the pilot, and tells which scales deserve the second.
+    # The first passes give the pilot, and tell which scales deserve the last.
     at_bins = candidates.scales[..., :bins], candidates.offsets[..., :bins]
-    first = _regress(counts, rough, log_widths, *at_bins, inflation, candidates.series)
-    evidence = first.evidence + candidates.log_prior
-    weights = _normalised(evidence)
-    pilot = np.clip(_average(weights, first.fits) + log_widths, rough - 1.5, rough + 1.5)
-    ranking = -evidence[:, : len(candidates.log_prior) - candidates.rivals].max(axis=2)
-    kept = np.argsort(ranking, axis=1)[:, : candidates.series.kept_scales]
-    rival_weight = weights[:, ranking.shape[1] :].sum(axis=(1, 2))
+    pilot, lowest = rough, rough - np.where(counts > 0, 1.5, 15)
+    for _ in range(series.pilots):
+        first = _regress(counts, pilot, log_widths, *at_bins, inflation, series)
+        weights = _normalised(first.evidence + candidates.log_prior)
+        pilot = np.clip(_average(weights, first.fits) + log_widths, lowest, rough + 1.5)
+    log_prior = np.broadcast_to(candidates.log_prior, weights.shape)
+    usable = weights.shape[1] - candidates.rivals
+    ranking = -(first.evidence + log_prior)[:, :usable].max(axis=2)
+    kept = np.argsort(ranking, axis=1)[:, : series.kept_scales]
+    rival_weight = weights[:, usable:].sum(axis=(1, 2))
 
     # A bin holds more than its width times the density at its middle, where that is steep.
     exposure = log_widths + np.minimum(histogram.rise(pilot - log_widths) ** 2, 4) / 24
     exposure -= np.average(exposure - log_widths, axis=1, weights=counts + 1e-9, keepdims=True)
     rows = np.arange(len(kept))[:, None]
     chosen = candidates.scales[rows, kept], candidates.offsets[rows, kept]
-    second = _regress(counts, pilot, exposure, *chosen, inflation, candidates.series)
-    weights = _normalised(second.evidence + candidates.log_prior[kept])
+    second = _regress(counts, pilot, exposure, *chosen, inflation, series)
+    weights = _normalised(series.temper * second.evidence + log_prior[rows, kept])
     log = _average(weights, second.fits)
     between = _average(weights, (second.fits - log[:, None, None]) ** 2)
     doubt, shrinkage = (
@@ -147,7 +151,7 @@ def _regress(
         coefficients**2 / inflation[:, None, None, None].astype(FLOAT), series
     )
     fits = (coefficients * shrinkage) @ basis + centre + offsets
-    return _Regression(basis, series.temper * (evidence - misfit / 2), shrinkage, doubt, fits)
+    return _Regression(basis, evidence - misfit / 2, shrinkage, doubt, fits)
 
 
 def _average(weights: Array, fits: Array) -> Array:

@@ -17,6 +17,7 @@ class Panel:
     """One stored row, drawn as RB, as log RB or as densities."""
 
     def __init__(self, row: xr.Dataset, kind: str) -> None:
+        row = row.isel(point=np.flatnonzero(~np.isnan(row["grid"].values)))
         self.row = {name: variable.values for name, variable in row.variables.items()}
         self.kind = kind
         self.countable = row["kind"].item() in wording.COUNTABLE

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from arviz_base import from_dict
 from scipy import signal, special, stats
 
 from pymc_relbelief.core.support import Support
@@ -40,12 +41,18 @@ class Drawn:
         return posterior, self.prior.rvs((runs, prior_draws), random_state=rng)
 
 
+def as_fit(posterior, prior):
+    """Store the runs as the elements of one vector, `x`."""
+    groups = {"posterior": np.moveaxis(posterior, 0, -1), "prior": prior.T[None]}
+    return from_dict({group: {"x": draws} for group, draws in groups.items()})
+
+
 def gaussian(mean, se):
     return lambda x: -0.5 * ((x - mean) / se) ** 2
 
 
 def scale_of(groups, mean_square, noise=1.0):
-    """The likelihood of a between-group SD."""
+    """Return the log likelihood of a between-group SD."""
     return lambda x: -groups / 2 * (np.log(noise + x**2) + mean_square / (noise + x**2))
 
 
@@ -74,5 +81,5 @@ BOUNDARY = {
     "variance_pole": Drawn(stats.gamma(0.5), lambda x: scale_of(10, 1.3)(x**0.5), 0.0, POSITIVE),
     "prior_zero": Drawn(stats.gamma(2, scale=0.5), scale_of(20, 1.1), 0.0, POSITIVE),
     "all_successes": Drawn(stats.beta(1, 1), lambda x: 12 * np.log(x), 1.0, UNIT),
-    "no_events": Drawn(stats.beta(0.5, 0.5), lambda x: 30 * np.log1p(-x), 0.0, UNIT),
+    "no_events": Drawn(stats.beta(0.5, 0.5), lambda x: special.xlog1py(30, -x), 0.0, UNIT),
 }
