@@ -12,13 +12,15 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.replace import clone_replace, vectorize_graph
+from pytensor.graph.op import Op
+from pytensor.graph.replace import _vectorize_node, clone_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor.rewriting import blockwise, subtensor
+from pytensor.tensor.shape import Shape, Shape_i
 
 from pymc_relbelief.adapter.program import LoopedProgram, Program
 
@@ -38,8 +40,34 @@ def _drop_check(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
     return [node.inputs[0]]
 
 
+class _CoreShape(Op):
+    """The shape of one point's array. PyTensor would repeat it for each point, and then loop."""
+
+    __props__ = ()
+
+    def make_node(self, array: Variable) -> Apply:
+        return Apply(self, [array], [pt.tensor(dtype="int64", shape=(array.ndim,))])
+
+    def perform(self, *_: object) -> None:
+        raise NotImplementedError
+
+
+@_vectorize_node.register(_CoreShape)
+def _vectorize_core_shape(op: _CoreShape, node: Apply, batch: Variable) -> Apply:
+    return pt.specify_shape(batch.shape[batch.ndim - node.inputs[0].ndim :], node.inputs[0].ndim).owner
+
+
+@node_rewriter([Shape, Shape_i])
+def _use_core_shape(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
+    (array,) = node.inputs
+    known = None not in array.type.shape
+    shape = pt.constant(np.array(array.type.shape, "int64")) if known else _CoreShape()(array)
+    return [shape[node.op.i] if isinstance(node.op, Shape_i) else shape]
+
+
 # The parameter checks go first: in a batch, one invalid row would fail them for every row.
 _OPEN = (in2out(_inline), in2out(local_check_parameter_to_ninf_switch), in2out(_drop_check))
+_PREPARE = in2out(_inline, _use_core_shape)
 _UNLOOP = in2out(
     blockwise.local_useless_unbatched_blockwise,
     blockwise.local_blockwise_reshape,
@@ -96,7 +124,7 @@ def vectorize(
         name: pt.tensor(dtype=variable.dtype, shape=(None, *variable.type.shape))
         for name, variable in inputs.items()
     }
-    batched = vectorize_graph(list(outputs), {inputs[name]: batches[name] for name in inputs})
+    batched = vectorize_graph(_apply(outputs, [_PREPARE]), {inputs[name]: batches[name] for name in inputs})
     return _apply(batched, [_UNLOOP]), batches
 
 

@@ -74,7 +74,7 @@ def kernel_for(node: Apply) -> Callable[..., Any]:
         return lambda x: np.asarray(x).transpose(order)[index]
     if isinstance(op, RandomVariable):
         return partial(_draw, node)
-    if isinstance(op, Blockwise) and (function := _batched_kernel(op.core_op)):
+    if isinstance(op, Blockwise) and (function := _batched_kernel(node)):
         return function
     if type(op).__name__ == "Sum":
         return partial(np.sum, axis=op.axis)
@@ -90,7 +90,7 @@ def node_cost(node: Apply, size: int, inputs: list[Any]) -> float:
         return 12 * size
     if not isinstance(op, Blockwise):
         return max(size, np.size(inputs[0]) if type(op).__name__ == "Sum" else 0)
-    looped = op.gufunc_spec is None and _batched_kernel(op.core_op) is None
+    looped = op.gufunc_spec is None and _batched_kernel(node) is None
     inner = np.shape(inputs[0])[-1] if np.ndim(inputs[0]) > 2 else 1
     return size * (1 + inner / 8) + LOOP_COST * looped
 
@@ -139,8 +139,20 @@ def _perform(node: Apply) -> Callable[..., Any]:
     return run
 
 
-def _batched_kernel(op: Any) -> Callable[..., Array] | None:
+def _batched_kernel(node: Apply) -> Callable[..., Array] | None:
+    op, rank = node.op.core_op, node.op.batch_ndim(node)
     name = type(op).__name__
+    if name == "Alloc":
+        return partial(_alloc, rank)
+    if name == "MakeVector":
+        return lambda *items: np.stack(np.broadcast_arrays(*items), axis=-1)
+    if name == "Join":
+        return partial(_join, rank, getattr(op, "axis", None))
+    first_axis_only = len(node.inputs) == 2 and not any(
+        isinstance(entry, slice) for entry in getattr(op, "idx_list", ())
+    )
+    if "Subtensor" in name and first_axis_only and rank == 1:
+        return _take if getattr(node.inputs[1], "dtype", "").startswith("int") else None
     if name == "Dot":
         return _matmul
     if name == "Cholesky":
@@ -148,6 +160,25 @@ def _batched_kernel(op: Any) -> Callable[..., Array] | None:
     if name == "SolveTriangular" and not op.unit_diagonal:
         return partial(_solve_triangular, lower=op.lower, vector=op.b_ndim == 1)
     return None
+
+
+def _alloc(rank: int, value: Array, *sizes: Array) -> Array:
+    batch, core = value.shape[:rank], value.shape[rank:]
+    value = value.reshape(*batch, *(1,) * (len(sizes) - len(core)), *core)
+    return np.broadcast_to(value, (*batch, *(np.ravel(size)[0] for size in sizes)))
+
+
+def _join(rank: int, axis: int | None, *parts: Array) -> Array:
+    if axis is None:  # before PyTensor 3, the axis is the first input
+        axis, parts = int(np.ravel(parts[0])[0]), parts[1:]
+    batch = np.broadcast_shapes(*(part.shape[:rank] for part in parts))
+    full = [np.broadcast_to(part, batch + part.shape[rank:]) for part in parts]
+    return np.concatenate(full, axis=axis + rank if axis >= 0 else axis)
+
+
+def _take(arrays: Array, indices: Array) -> Array:
+    """Index each point's array with that point's integers."""
+    return arrays[np.arange(len(arrays)).reshape(-1, *(1,) * (indices.ndim - 1)), indices]
 
 
 def _matmul(left: Array, right: Array) -> Array:

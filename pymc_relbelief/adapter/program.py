@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pytensor
+from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
@@ -45,6 +46,8 @@ class Program:
         self._known: dict[Variable, Any] = {
             variable: _promote(variable.data) for variable in used if isinstance(variable, Constant)
         }
+        # Random states are supplied with each call.
+        self._known |= {v: None for v in used if isinstance(v, SharedVariable)}
         self._steps: list[tuple[Apply, Callable, list[Variable]]] = []
         for node in toposort(outputs):
             kernel = kernel_for(node)

@@ -9,6 +9,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.tensor.elemwise import Elemwise
 
 from pymc_relbelief.adapter.graphs import BatchedGraph, as_tensor
 from pymc_relbelief.adapter.program import Program
@@ -91,7 +92,7 @@ def margin(event: Variable) -> Variable | None:
     node = event.owner
     if node is None:
         return None
-    name = type(getattr(node.op, "scalar_op", node.op)).__name__
+    name = type(node.op.scalar_op if isinstance(node.op, Elemwise) else node.op).__name__
     if name in ("GT", "GE", "LT", "LE"):
         left, right = node.inputs if name[0] == "G" else node.inputs[::-1]
         return left - right if (left - right).dtype.startswith("float") else None
@@ -100,8 +101,8 @@ def margin(event: Variable) -> Variable | None:
         return None
     if name in ("AND", "Mul", "OR"):
         return (pt.max if name == "OR" else pt.min)(pt.stack(pt.broadcast_arrays(*inner)), axis=0)
-    if type(node.op).__name__ in ("All", "Any"):
-        return (pt.min if type(node.op).__name__ == "All" else pt.max)(inner[0], axis=node.op.axis)
+    if name in ("All", "Any"):
+        return (pt.min if name == "All" else pt.max)(inner[0], axis=node.op.axis)
     if name == "Invert":
         return pt.neg(inner[0])
     if name == "MakeVector":

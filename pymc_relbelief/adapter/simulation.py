@@ -1,5 +1,6 @@
 """Batched forward draws from any part of a model."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -36,16 +37,26 @@ def random_ancestors(outputs: Sequence[Variable], given: Sequence[Variable] = ()
 
 def lacks_sampler(variable: Variable) -> bool:
     """Whether a random variable has a density but no way to draw from it."""
-    op = variable.owner.op
-    method = getattr(op, "_random_fn", None)
-    name = getattr(getattr(method, "func", None), "__name__", "")
-    return is_flat(variable) or name == "default_not_implemented"
+    # A CustomDist keeps its sampler on its class, as a closure that raises if none was given.
+    method = inspect.getattr_static(variable.owner.op, "_random_fn", None)
+    return is_flat(variable) or "default_not_implemented" in getattr(method, "__qualname__", "")
 
 
 def is_flat(variable: Variable) -> bool:
     """Whether a random variable is `Flat` or `HalfFlat`, with dims or without."""
     source = variable.owner.op
     return getattr(getattr(source, "core_op", source), "name", "") in ("flat", "half_flat")
+
+
+class _Parameterless(RandomVariable):
+    """A random variable with no parameters, given one that it ignores."""
+
+    def __init__(self, original: RandomVariable) -> None:
+        super().__init__(original.name, signature="()" + original.signature, dtype=original.dtype)
+        self._original = original
+
+    def rng_fn(self, rng: np.random.Generator, zeros: Array, size: tuple | None) -> Array:
+        return self._original.rng_fn(rng, zeros.shape if size is None else size)
 
 
 class Simulator:
@@ -62,8 +73,13 @@ class Simulator:
         zero = pt.scalar(dtype="int8")
         graph = FunctionGraph(outputs=self._outputs, clone=True, copy_inputs=False)
         for node in graph.toposort():
-            if isinstance(node.op, RandomVariable) and len(node.inputs) > 2:
+            if not isinstance(node.op, RandomVariable):
+                continue
+            if len(node.inputs) > 2:
                 graph.change_node_input(node, 2, node.inputs[2] + zero, import_missing=True)
+            else:
+                tied = _Parameterless(node.op)(zero, rng=node.inputs[0], size=node.inputs[1])
+                graph.replace(node.outputs[1], tied, import_missing=True)
         outputs, inputs = vectorize(graph.outputs, {**self._given, BATCH: zero})
         return Program(inputs, outputs, [output.ndim for output in self._outputs])
 

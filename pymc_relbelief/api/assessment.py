@@ -185,7 +185,7 @@ class _Job:
                 expression, laws, measured = gap, margins, "margin"
         posterior, prior = laws
         supports = [Support()] * len(index)
-        if measured in ("continuous", "margin"):
+        if measured == "continuous":
             supports = find_supports(prior, self.rng)
         layouts = []
         for i, element in enumerate(elements):

@@ -119,18 +119,17 @@ class _Side:
         law, grid = self.law, self.grid
         key = [] if grid.bound_side else grid.null_columns
         estimate = count(law.values, law.draws.chains, grid)
-        exact = False
         if self.layout.has_masses and (source := over_integers(law, grid)):
             found = self._run(law, [source], key, grid.bulk_columns, "enumeration")
             estimate = found.improved_by(estimate)
-            exact = not self.layout.smooth
         if grid.bound_side:
             found = self._to_bound()
             if np.median(found.mcse[grid.bulk_columns]) < PULL_MCSE:
                 return found
             estimate = found
-        if self.layout.smooth and not exact:
+        if self.layout.smooth:
             found = self._run(law, self._path_sources(law), key, grid.bulk_columns, "lines")
+            found = found.trusted_only(~_unseen_atoms(law, grid, self.layout.atoms))
             estimate = found.improved_by(estimate) if grid.bound_side else _prefer(found, estimate)
         self.methods = self.methods or ["counts"]
         return estimate
@@ -232,6 +231,8 @@ class _Side:
     def _pulled_sources(self, law: ScalarLaw, tilt: PointFunction) -> Iterator[Source]:
         if self.layout.has_masses and (source := over_integers(law, self.grid, tilt)):
             yield source
+            if _unseen_atoms(law, self.grid, self.layout.atoms)[self.grid.null_columns].any():
+                return
         if self.layout.smooth:
             yield from self._path_sources(law, tilt)
 
@@ -245,6 +246,18 @@ class _Side:
             return estimate
         self.methods.append("umbrella")
         return estimate.improved_by(pulled)
+
+
+def _unseen_atoms(law: ScalarLaw, grid: Grid, atoms: Array) -> Array:
+    """Mark the columns with an atom that no draw is on, if integer coordinates may lead to it.
+
+    Paths keep those coordinates fixed, so they would miss the atom without any sign of it.
+    """
+    columns = np.zeros(2 * grid.cells - 1, dtype=bool)
+    if not law.density.continuous.all():
+        unseen = [atom for atom in atoms if np.isclose(law.values, atom, 1e-9, 0).sum() < 5]
+        columns[np.searchsorted(grid.edges, unseen, side="right")] = True
+    return np.r_[columns, grid.null_groups @ columns]
 
 
 def _prefer(conditioned: Estimate, other: Estimate) -> Estimate:

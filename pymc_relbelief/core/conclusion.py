@@ -63,8 +63,12 @@ def conclude(comparison: Comparison, question: Question) -> Belief:
 
     plausible = 1 - ranking.mass_below(np.zeros(len(ranking.mass)))
     *estimate, lrse_status = _estimate(grid, items, fine)
+    strength = _strength(comparison, question, evidence, null, ranking, unresolved)
+    if null is not None and grid.bound_side and estimate[0] == grid.support.bound(grid.bound_side):
+        # The hypothesis is the estimate. Values that rank above it do so by noise alone.
+        strength = 1.0, float(np.hypot(strength[1], 1 - strength[0]))
     inferences = Inferences(
-        *_strength(comparison, question, evidence, null, ranking, unresolved),
+        *strength,
         *estimate,
         float(np.clip(plausible[0], 0, 1)),
         float(np.hypot(spread(plausible), unresolved.sum() / 2 + 1e-10)),
@@ -179,6 +183,8 @@ def _estimate(
     gain = fine.log_rb[0, end] - fine.log_rb[0, inner]
     error = np.sqrt(fine.mcse[end] ** 2 + gain**2 + drop[0] ** 2)
     shift = np.sqrt(np.mean((values - fine.ends[end]) ** 2))
+    if fine.ends[end] not in (grid.support.low, grid.support.high):  # a wall of the likelihood
+        shift = np.hypot(shift, grid.support.value(fine.levels[inner]) - fine.ends[end])
     return fine.ends[end], float(shift), float(heights[0]), float(error), "edge"
 
 

@@ -155,7 +155,8 @@ def best_pilot(
     law: ScalarLaw, sources: Iterable[Source], key: Sequence[int], curve: Array
 ) -> Pilot | None:
     """Try sources in turn until one is good, and return the best."""
-    rows = law.draws.spread_order()[: whole_rounds(law.draws, PILOT_DRAWS)]
+    size = PILOT_DRAWS * (4 if law.density.cost < OVERHEAD else 1)
+    rows = law.draws.spread_order()[: whole_rounds(law.draws, size)]
     best = None
     for source in sources:
         terms, evaluations = source(rows)

@@ -90,7 +90,8 @@ def interpolate(grid: Grid, ratio: Estimate, posterior: Estimate) -> FineCurve |
         if abs(last - bound) < NEAR_BOUND * abs(centre - bound) < np.inf:
             ends.append(bound)
         else:
-            ends.append(float(last) if len(beyond) and np.isneginf(beyond).all() else np.nan)
+            walled = len(beyond) and np.isneginf(beyond[-1]) and mass[0, min(-side, 0)] < 0.005
+            ends.append(float(last) if walled else np.nan)
     mcse = np.hypot(np.interp(levels, nodes, at_nodes.mcse), fine[-1] - fine[0])
     return FineCurve(levels, fine, mass, log_density, mcse, (ends[0], ends[1]))
 

@@ -46,13 +46,17 @@ def find_layout(
     posterior: Array, prior: Array, prior_chains: int, kind: str, support: Support, question: Question
 ) -> Layout:
     """Classify a quantity whose type is "continuous", "discrete", "boolean" or "margin"."""
+    for name, values in (("posterior", posterior), ("prior", prior)):
+        if np.isnan(values).any():
+            raise ValueError(f"it is NaN at some of the {name} draws")
+    if not np.isfinite(posterior).all():
+        raise ValueError("it is infinite at some of the posterior draws")
     if prior.min() == prior.max() == posterior.min() == posterior.max() and kind != "boolean":
         raise ValueError(f"it is constant, always {prior[0]:g}")
     if kind == "margin":
-        if not support.low < 0 < support.high:
-            raise ValueError("it is constant: the event is impossible or certain")
-        return Layout(support, np.zeros(0), posterior, is_event=True)
-    atoms = np.zeros(0)
+        return Layout(Support(), np.zeros(0), posterior, is_event=True)
+    if posterior.min() < support.low or posterior.max() > support.high:
+        support = Support()  # the search for its bounds stopped short
     if kind == "continuous":
         atoms, loose = _find_atoms(prior, posterior, prior_chains)
         if not len(atoms):

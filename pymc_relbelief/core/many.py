@@ -167,6 +167,9 @@ def _shared_prior(
         at_edges = densities.interpolate(np.interp(grid.edges, shared.edges, np.arange(len(shared.edges))))
         # Only the hypothesis needs a prior mass; the other cells' entries are never read.
         cells = (nulls if len(nulls.log) else densities)[np.zeros(grid.cells, dtype=int)]
+        if len(grid.limit_columns):
+            widths = [np.diff(each.edges)[each.limit_columns[0] - 1] for each in (grid, shared)]
+            cells = replace(cells, log=cells.log + np.log(widths[0] / widths[1]))
         results.append(Estimate.join([cells, at_edges, nulls[: len(grid.null_groups)]]))
     return results
 

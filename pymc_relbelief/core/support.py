@@ -74,9 +74,10 @@ def find_supports(prior: Law, rng: np.random.Generator) -> list[Support]:
         at_many = np.sum(side * np.concatenate([near, far]) >= bound - 1e-7 * spread, axis=0) > 1
         for index in np.flatnonzero(np.isfinite(bound) & ~at_many):
             law = prior.element(index)
-            start = law.draws.points[np.argmax(side * law.values)]
-            best = side * law.quantity(climb(law, start, side)[None])[0]
-            bound[index] = np.fmax(best, bound[index])
+            starts = law.draws.points[np.argsort(side * law.values)[-2:]]
+            tops = side * law.quantity(np.array([climb(law, start, side) for start in starts]))
+            agreed = np.ptp(tops) <= 1e-4 * spread[index]
+            bound[index] = max(tops.max(), bound[index]) if agreed else np.inf
         bounds.append(side * _tidy(bound, spread) + 0.0)
     return [Support(float(low), float(high)) for low, high in zip(*bounds, strict=True)]
 

@@ -1,0 +1,6 @@
+import logging
+
+import matplotlib
+
+matplotlib.use("agg")
+logging.getLogger("pymc").setLevel(logging.ERROR)
