@@ -1,5 +1,7 @@
 """A model as an experiment: simulate its data, and evaluate its likelihood on any data."""
 
+import contextlib
+import sys
 from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 from typing import Any
@@ -7,6 +9,8 @@ from typing import Any
 import cloudpickle
 import numpy as np
 from pymc.backends.arviz import find_observations
+from pymc.distributions.distribution import _support_point
+from pymc.logprob.abstract import _logcdf, _logprob
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.model import Model
 from pytensor.compile.sharedvalue import SharedVariable
@@ -24,6 +28,8 @@ from pymc_relbelief.adapter.view import ModelView
 from pymc_relbelief.core.laws import Array, Density, Draws, ScalarLaw
 from pymc_relbelief.core.simulation.experiment import Experiment
 
+CANNOT = "The observations cannot be simulated:"
+
 
 class Design:
     """A model with one scalar quantity, or none. It pickles as the model and is rebuilt once."""
@@ -38,7 +44,7 @@ class Design:
             variable
             for name, variable in view.factors.items()
             if view.is_prior_potential(name)
-            or (name in view.free and (view.restricts(name) or _unsampled([variable])))
+            or (name in view.free and (view.restricts(name) or lacks_sampler(variable)))
         ]
         self._names = (
             list(view.free) if expression is None else view.free_ancestors([expression, *tied])
@@ -59,7 +65,9 @@ class Design:
     def __reduce__(self) -> tuple[Callable, tuple]:
         if self._pickled is None:
             view = self._view
-            self._pickled = cloudpickle.dumps((view.model, view.potentials, self._expression))
+            self._pickled = cloudpickle.dumps(
+                (view.model, view.potentials, self._expression, _custom_methods(view.model))
+            )
         return _Remote, (self._pickled, self._element)
 
     @property
@@ -101,6 +109,19 @@ class Design:
             draws = draw_prior(view, self._names, count, rng).draws
             return self._law(self._marginal.space, self._marginal.density, draws)
 
+        def simulate(points: Array, rng: np.random.Generator) -> Array:
+            return flatten(draw_data(view.constrain(space, points), len(points), rng))
+
+        try:
+            # A ValueError concerns only these values of the parameters.
+            with contextlib.suppress(ValueError):
+                simulate(self._sample, np.random.default_rng(0))
+        except NotImplementedError as error:
+            raise ValueError(
+                f"{CANNOT} one of {', '.join(likelihood.layout.names)} has a density but no way "
+                "to draw from it. Give it dist= or random=."
+            ) from error
+
         def log_joint_and_gradient(points: Array, data: Array) -> tuple[Array, Array]:
             (first, slope), (second, more) = (
                 prior.log_and_gradient(points),
@@ -111,7 +132,7 @@ class Design:
         return Experiment(
             marginal,
             lambda points, rng: space.pack(self._completed(points, rng)),
-            lambda points, rng: flatten(draw_data(view.constrain(space, points), len(points), rng)),
+            simulate,
             likelihood,
             lambda points, data: prior.log(points) + likelihood(points, data),
             log_joint_and_gradient,
@@ -154,8 +175,22 @@ class _Remote:
 
 @lru_cache(maxsize=1)
 def _rebuild(pickled: bytes, element: int) -> Experiment:
-    model, potentials, expression = cloudpickle.loads(pickled)
+    model, potentials, expression, methods = cloudpickle.loads(pickled)
+    for dispatcher, kind, method in methods:
+        dispatcher.register(kind, method)
     return Design(ModelView(model, potentials), expression).choose(element).experiment()
+
+
+def _custom_methods(model: Model) -> list[tuple[Any, type, Callable]]:
+    """List what a `CustomDist` registers with PyMC, since that does not pickle with the model."""
+    kinds = {type(v.owner.op) for v in ancestors(list(model.named_vars.values())) if v.owner}
+    return [
+        (dispatcher, kind, dispatcher.registry[kind])
+        for kind in kinds
+        if not hasattr(sys.modules.get(kind.__module__), kind.__name__)
+        for dispatcher in (_logprob, _logcdf, _support_point)
+        if kind in dispatcher.registry
+    ]
 
 
 class _Likelihood:
@@ -200,28 +235,19 @@ def _observations(model: Model) -> Mapping[str, Array]:
     }
 
 
-def _unsampled(variables: list[Variable], given: Any = ()) -> bool:
-    return any(map(lacks_sampler, random_ancestors(variables, list(given))))
-
-
 def _check_simulable(view: ModelView, expression: Variable | None) -> None:
-    model, cannot = view.model, "The observations cannot be simulated:"
+    model = view.model
     if terms := [name for name, role in view.potentials.items() if role == "likelihood"]:
         raise ValueError(
-            f"{cannot} the Potential {terms[0]} has no way to draw data. Write it as a "
+            f"{CANNOT} the Potential {terms[0]} has no way to draw data. Write it as a "
             "distribution, such as pm.CustomDist with dist= or random=."
         )
     if not any(array.size for array in _observations(model).values()):
         raise ValueError(
-            f"{cannot} the model has none. Before there are data, pass placeholders of the "
+            f"{CANNOT} the model has none. Before there are data, pass placeholders of the "
             "planned shape, such as observed=np.zeros(n)."
         )
     for rv in model.observed_RVs:
-        if _unsampled([rv], model.free_RVs):
-            raise ValueError(
-                f"{cannot} {rv.name} has a density but no way to draw from it. Give it dist= or "
-                "random=."
-            )
         kind = type(rv.owner.op).__name__
         if (
             "Minibatch" in kind
@@ -229,17 +255,17 @@ def _check_simulable(view: ModelView, expression: Variable | None) -> None:
             or rv.owner in [v.owner for v in model.free_RVs]
         ):
             raise ValueError(
-                f"{cannot} {rv.name} has no exact likelihood of its own, as with total_size, "
+                f"{CANNOT} {rv.name} has no exact likelihood of its own, as with total_size, "
                 "pm.Simulator, or missing entries of a multivariate variable."
             )
         for source in graph_inputs([model.rvs_to_values[rv]]):
             if isinstance(source, SharedVariable) and _reads_values(model.basic_RVs, source):
                 raise ValueError(
-                    f"{cannot} the data {source.name} are both observed and a predictor. Write "
+                    f"{CANNOT} the data {source.name} are both observed and a predictor. Write "
                     "the dependence as a distribution, such as pm.AR."
                 )
     if depends_on_data(view, list(view.free)):
-        raise ValueError(f"{cannot} a free variable depends on an observed one.")
+        raise ValueError(f"{CANNOT} a free variable depends on an observed one.")
     if expression is not None:
         if random_ancestors([expression], model.free_RVs):
             raise ValueError("The quantity must be a function of the free variables alone.")

@@ -59,7 +59,7 @@ def plot_bias(
         raise ValueError("plot_bias needs the biases at several sizes: call sample_size.")
     names = [name for name in BIASES if name in result]
     canvas = Canvas.create(
-        "bias",
+        "kind",
         names,
         size=(450, 330),
         known_visuals=VISUALS,

@@ -20,6 +20,7 @@ from pymc_relbelief.core.valley import find_valley
 
 MIN_EFFECTIVE_POINTS = 20
 TRIAL_PATHS = 96
+GAUSS_NODES, GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(12)
 BOUND_GAP = 1e-6  # a bound is approached to this share of the quantity's scale
 MIN_ATOM = 2e-3  # the least mass of a single value of an otherwise continuous quantity
 
@@ -160,7 +161,8 @@ def condition(
     chosen = np.where(gain > 1, np.argmin(spreads, axis=0), overall)
     for index in np.unique(chosen):
         family, group = families[index], np.flatnonzero(chosen == index)
-        crossings = cross(family.through(law, rows, scale.support), len(rows), levels[group])
+        evaluate = family.through(law, rows, scale.support)
+        crossings = cross(evaluate, len(rows), levels[group], sharp=True)
         for edge, member in enumerate(group):
             found[points[member]] = _on_level(
                 law, family, rows, crossings, edge, points[member], levels[member]
@@ -191,12 +193,21 @@ def path_spread(log_densities: Array) -> Array:
     return np.log(np.nan_to_num(count * squares - 1, nan=4 * count) + 0.05)
 
 
-def cross(evaluate: PathFunction, count: int, levels: Array) -> Crossings:
-    """Find every crossing of the ascending `levels` on `count` paths."""
+def cross(evaluate: PathFunction, count: int, levels: Array, sharp: bool = False) -> Crossings:
+    """Find every crossing of the ascending `levels` on `count` paths.
+
+    With `sharp`, densities are evaluated afresh and not interpolated, so that ties can be told.
+    """
     focus = levels[:, None] if len(levels) < 4 else np.zeros((0, 1))
     panels = fit_panels(evaluate, count, Reach(levels[0], levels[-1], focus))
     log_total = np.full(count, -np.inf)
-    np.logaddexp.at(log_total, panels.path, panels.log_mass)
+    log_mass = panels.log_mass
+    if sharp:
+        at_nodes = evaluate(panels.path, panels.middle + panels.half_width * GAUSS_NODES[:, None])[
+            0
+        ]
+        log_mass = special.logsumexp(at_nodes, 0, GAUSS_WEIGHTS[:, None] * panels.half_width)
+    np.logaddexp.at(log_total, panels.path, log_mass)
     falling = panels.level[0] > panels.level[-1]
     level = np.where(falling, panels.level[::-1], panels.level)
     first = np.searchsorted(levels, level[0], side="right")
@@ -207,8 +218,10 @@ def cross(evaluate: PathFunction, count: int, levels: Array) -> Crossings:
     place = np.where(falling[panel], -place, place)
     path, half_width = panels.path[panel], panels.half_width[panel]
     log_density = horner((TO_POWERS @ panels.log_density)[:, panel], place)
-    log_density += np.log(half_width / slope) - log_total[path]
     position = panels.middle[panel] + half_width * place
+    if sharp and len(path):
+        log_density = evaluate(path, position[None])[0][0]
+    log_density = log_density + np.log(half_width / slope) - log_total[path]
     kept = np.isfinite(log_density)
     return Crossings(path[kept], edge[kept], position[kept], log_density[kept])
 

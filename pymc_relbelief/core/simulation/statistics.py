@@ -11,6 +11,7 @@ from pymc_relbelief.core.simulation.weighing import GROUPS, Numerators, Posterio
 
 CLEAR = 5.0  # standard errors that settle on which side of a threshold a statistic lies
 MIN_NUMERATOR_TERMS = 6
+INTERPOLATION_ERROR = 1e-3  # of the log prior density
 EDGES = np.sinh(np.linspace(-1, 1, 49) * 2.7) * 2  # standard scores, to ±15
 
 
@@ -114,7 +115,8 @@ def quantity_divergence(posteriors: Posteriors, prior: PriorTable) -> Readings:
     # What the bins smooth away falls with the square of their width.
     lost = np.maximum(fine - excess - coarse + coarse_excess, 0) / 3
     error = weights.error(weights.relative * (terms - fine[:, None]))
-    return _readings(posteriors, fine - excess + lost, np.sqrt(error**2 + excess**2 / 4 + lost**2))
+    error = np.sqrt(error**2 + excess**2 / 4 + lost**2)
+    return _readings(posteriors, fine - excess + lost, error, INTERPOLATION_ERROR)
 
 
 def _log_masses(cell: Array, shares: Array, cells: int) -> tuple[Array, Array]:
@@ -127,7 +129,8 @@ def _log_masses(cell: Array, shares: Array, cells: int) -> tuple[Array, Array]:
     return np.log(masses[index // GROUPS]), chi_squares.reshape(count, -1).sum(axis=1) / 2
 
 
-def _readings(posteriors: Posteriors, value: Array, mcse: Array) -> Readings:
+def _readings(posteriors: Posteriors, value: Array, mcse: Array, fixed: float = 0.0) -> Readings:
+    mcse = np.hypot(mcse, fixed)
     trusted = posteriors.trusted & np.isfinite(value + mcse)
     ceiling = np.where(trusted, value + CLEAR * mcse, np.inf)
-    return Readings(value, mcse, np.zeros(len(value)), ceiling, trusted)
+    return Readings(value, mcse, np.full(len(value), fixed), ceiling, trusted)
