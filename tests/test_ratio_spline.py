@@ -78,6 +78,16 @@ def test_the_curve_the_density_and_the_cells_are_within_their_errors(name):
         assert np.mean(np.abs(score) <= 2) >= 0.9, field
 
 
+def test_a_kink_of_the_prior_alone_stays_out_of_the_posterior():
+    # Baskurt and Evans, Example 2: the difference of two rates with uniform priors.
+    rng, shape = np.random.default_rng(7), (60, 4, 1000)
+    posterior = rng.beta(3, 3, shape) - rng.beta(3, 4, shape)
+    prior = rng.random((60, 40_000)) - rng.random((60, 40_000))
+    log, mcse, _ = at_reference(posterior, prior, 0.0, Support(-1.0, 1.0))
+    assert rms(log - np.log(10 / 7)) < 0.04
+    assert np.mean(np.abs(log - np.log(10 / 7)) <= 2 * mcse) >= 0.9
+
+
 def test_errors_grow_with_autocorrelation_and_with_fewer_prior_draws():
     usual = rms(run(NORMAL)[1])
     for options in ({"correlation": 0.95}, {"prior_draws": 400}):

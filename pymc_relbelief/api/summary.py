@@ -91,7 +91,10 @@ def _write(frame: pd.DataFrame, digits: Digits) -> Printout:
     if table["bf"].equals(table["rb"]):
         del table["bf"]
     caption = f"{CAPTION} {ESTIMATE_CAPTION}" if any(frame["hypothesis"]) else ESTIMATE_CAPTION
-    return Printout(table.loc[:, (table != "").any()], caption, _notes(frame.index, rows))
+    notes = _notes(frame.index, rows)
+    if any("?" in text for text in table.filter(like="region").values.flat):
+        notes.append("?: the region ends beyond the range that the draws resolve.")
+    return Printout(table.loc[:, (table != "").any()], caption, notes)
 
 
 def _evidence_cells(row: dict, digits: Digits) -> dict[str, str]:

@@ -20,6 +20,7 @@ ROOT_WEIGHTS = (3.0, 0.05)  # of the first, with and without a pole in the prior
 RIVAL_POWERS = (-0.6, -0.4, -0.2, 0.25, 0.5, 1, 1.5, 2, 3)
 RIVAL_WEIGHT = 0.1
 SYMMETRIC_WEIGHTS = (1.5, 0.1, 1.0)  # of a kink, a pole and heavy tails; a general scale has 1
+BOUNDED_RATIO_WEIGHT = 0.05
 PRIOR = Series(10, (0.2, 0.3, 0.5), (0.3, 0.55, 0.8))
 POSTERIOR = Series(13, (0.03, 0.07, 0.9), (0.25, 0.45, 0.7, 0.95), temper=0.7)
 # The bulk's best scale need not be the best at the bound, so all are kept, with closer weights.
@@ -45,18 +46,19 @@ def for_prior(
     return Candidates(scales, offsets[:, :, None], np.log(weights)[:, None], series)
 
 
-def _tail_power(prior: Sample, side: int) -> Array:
+def tail_power(prior: Sample, side: int) -> Array:
     """Return the power of the gap that the prior mass near the bound grows as (Hill)."""
     tail = prior.levels[:, ::-side][:, : max(prior.size // 20, 5)]
-    return 1 / np.abs(tail - tail[:, -1:]).mean(axis=1)
+    power = 1 / np.abs(tail - tail[:, -1:]).mean(axis=1)
+    # Hill's estimate runs low where the tail is short.
+    return np.minimum(power * (1 + np.maximum(power - 1, 0) / (power + 4)), 100)
 
 
 def _power_laws(prior: Sample, bounds: Array, edges: Array, side: int) -> tuple[Array, Array]:
     """Return the gap as scale, with offsets for the likeliest half-integer powers of it."""
     bins = bounds.shape[1] - 1
-    power = _tail_power(prior, side)
-    power *= 1 + power / (power + 8)  # the estimate runs low where the tail is short
-    powers = (np.clip(np.round(2 * power), 2, 200)[:, None, None] + [[-1], [0], [1]]) / 2
+    power = tail_power(prior, side)
+    powers = (np.maximum(np.round(2 * power), 2)[:, None, None] + [[-1], [0], [1]]) / 2
     log_gap = -side * (np.concatenate([bounds, edges], axis=1) - prior.quantiles(0.5)[0]) - 1
     log_gap = np.maximum(log_gap, -600)
     gap = np.logaddexp(0, log_gap)
@@ -101,7 +103,11 @@ def for_posterior(
     """Offer a series for log RB (the first offset) or for the posterior, on each general scale."""
     scales, slopes = _general(posterior, bounds, edges, extremes, supports)
     offsets = np.stack(np.broadcast_arrays(log_prior[:, None], slopes), axis=2)
-    return Candidates(scales, offsets, np.zeros(offsets.shape[1:3]), POSTERIOR)
+    # Between two bounds, a kink in the prior is mostly that of a difference of bounded
+    # parameters, which the posterior does not share.
+    log_weights = np.zeros(offsets.shape[:3])
+    log_weights[_between_bounds(supports), :, 0] = np.log(BOUNDED_RATIO_WEIGHT)
+    return Candidates(scales, offsets, log_weights, POSTERIOR)
 
 
 def for_limit(
@@ -119,9 +125,13 @@ def for_limit(
     weights = np.ones(offsets.shape[:3])
     weights[:, len(LIMIT_SCALES) :] = RIVAL_WEIGHT
     # A root of the gap is natural for a square, whose prior has a pole.
-    weights[:, 0, 0] = np.where(_tail_power(prior, side) < 0.75, *ROOT_WEIGHTS)
+    weights[:, 0, 0] = np.where(tail_power(prior, side) < 0.75, *ROOT_WEIGHTS)
     spanning = _spanning(np.stack(scales, axis=1), bounds)
     return Candidates(spanning, offsets, np.log(weights), LIMIT, len(RIVAL_POWERS))
+
+
+def _between_bounds(supports: Sequence[Support]) -> Array:
+    return np.flatnonzero(np.isfinite([support.high - support.low for support in supports]))
 
 
 def _width(first: Array, third: Array, bounds: Array) -> Array:
@@ -161,6 +171,10 @@ def _general(
         log_gap = -side * (levels[rows] - median[rows]) - 2
         scales[rows, place] = -side * np.logaddexp(0, log_gap)
         slopes[rows, place] = special.log_expit(log_gap)
+    # Between two bounds, the value itself takes the place of the second of those.
+    rows = _between_bounds(supports)
+    scales[rows, 3] = special.expit(levels[rows])
+    slopes[rows, 3] = special.log_expit(levels[rows]) + special.log_expit(-levels[rows])
     rises = np.diff(scales[..., : bins + 1])
     # A bin too narrow for its secant to be computed takes the tangent.
     secants = np.where(rises > 1e-9, np.log(rises / np.diff(bounds)[:, None]), slopes[..., :bins])

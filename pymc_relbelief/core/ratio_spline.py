@@ -55,10 +55,11 @@ def fit_ratios(
     medians = np.median(posterior[:, :: max(1, posterior.shape[1] // 64)], axis=1)
     sides = np.array(list(map(_limit_side, edges, supports, medians)))
     step = max(1, CHUNK_DRAWS // (posterior.shape[1] + prior.shape[1]))
-    fits = {}
+    fits: dict[int, RatioFit] = {}
     for side in np.unique(sides):
-        alike = np.flatnonzero(sides == side)
-        for rows in np.split(alike, range(step, len(alike), step)):
+        alike = np.flatnonzero(sides == side).tolist()
+        for start in range(0, len(alike), step):
+            rows = alike[start : start + step]
             samples = Sample.sort(posterior[rows]), Sample.sort(prior[rows])
             chosen = [edges[row] for row in rows], [supports[row] for row in rows]
             fits |= dict(zip(rows, _fit(*samples, *chosen, side, chains, rng), strict=True))
@@ -121,6 +122,11 @@ def _fit(
     log_rb = log_density - log_prior + np.log(prior.size)
     ratio_noise = noise[:, :, bins:] - prior_noise[:, :, -edges.shape[1] :]
     ratio = _estimate(log_rb[:, bins:], ratio_noise, (bias + prior_bias)[:, bins:])
+    if side:
+        # Past the last draw, both densities fall as the prior's power of the gap.
+        power = candidates.tail_power(prior, side)[:, None]
+        power = np.where(power > 0.35, np.round(2 * power) / 2, power)
+        log_density[:, bins:] -= power * np.clip(side * (edges - near), 0, 1e3)
     density = _estimate(log_density[:, bins:], noise[:, :, bins:], bias[:, bins:])
 
     (median,) = posterior.quantiles(0.5)

@@ -16,7 +16,7 @@ from pymc_relbelief.core.laws import Array
 # Sizes of coefficients are in standard errors.
 WIDE = 100.0  # of one that goes unshrunk
 SIZES = (1.0, 3.0, 10.0, 30.0)  # of the first that is shrunk
-EXACT = 0.45  # the chance that the unshrunk degrees are all there is
+EXACT = 0.3  # the chance that the unshrunk degrees are all there is
 # Each local repair: its width in bins, and the deviance above which a misfit is not noise.
 REPAIRS = ((5.0, 5.6), (1.5, 5.6), (0.01, 2.8))
 SPARSE = 30.0  # over the root of the count, it raises that deviance

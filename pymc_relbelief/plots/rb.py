@@ -123,7 +123,7 @@ def _draw(canvas: Canvas, panels: list[Panel]) -> None:
     draw("lrse", "scatter", color="B1")
     draw("region_text", "text", color="B2", size=9, horizontal_align="right")
     draw("evidence_text", "text", color="B1", size=10, horizontal_align="left")
-    draw("prior_text", "text", color="B2", size=10, horizontal_align="right")
+    draw("prior_text", "text", color="B2", size=9, horizontal_align="right")
     canvas.set("xlim", lambda i: (panels[i].x_limits,))
     canvas.set("ylim", lambda i: (panels[i].y_limits,))
     canvas.set("xticks", lambda i: panels[i].ticks())

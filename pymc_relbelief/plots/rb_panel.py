@@ -38,7 +38,10 @@ class Panel:
         self.x_limits = padded(np.r_[shown - 0.5, shown + 0.5] if self.countable else shown)
         self.step = BAR_SPACING * (self.high - self.low)
         self.bars = self.low - self.step * (1 + np.arange(len(self.asked)))
-        self.y_limits = self.low - self.step * (len(self.asked) + 0.8), self.high + 2.6 * self.step
+        self.y_limits = (
+            self.low - self.step * (len(self.asked) + 0.8),
+            self.high + (4 if is_density else 2.6) * self.step,
+        )
 
     def _height(self, name: str, errors: float = 0) -> Array:
         log = self.row[name] + (errors * self.row[f"{name}_mcse"] if errors else 0)
@@ -101,9 +104,13 @@ class Panel:
         x = segments(*self._spans(pieces).T)
         return band(x, np.full(len(x), self.low), np.full(len(x), self.high + self.step))
 
-    def _key(self, across: float, steps_up: float, text: str) -> tuple:
+    def _key(self, across: float, line: int, text: str) -> tuple:
         left, right = self.x_limits
-        return left + across * (right - left), self.high + steps_up * self.step, text
+        return (
+            left + across * (right - left),
+            self.y_limits[1] - (0.8 + 1.4 * line) * self.step,
+            text,
+        )
 
     def curve(self) -> tuple | None:
         """Return the line through the continuous part."""
@@ -141,7 +148,7 @@ class Panel:
         """Return the key that tells the prior from the posterior."""
         if self.kind != "density":
             return None
-        return self._key(0.98, 0.4, "grey: prior")
+        return self._key(0.98, 1, "grey: prior")
 
     def ref_line(self) -> tuple | None:
         """Return the line RB = 1."""
@@ -187,7 +194,7 @@ class Panel:
     def region_text(self) -> tuple | None:
         """Return each bar's probability."""
         text = ", ".join(f"{100 * prob:g}%" for prob in self.row["ci_prob"][self.asked])
-        return self._key(0.98, 1.8, f"bar: {text}") if text else None
+        return self._key(0.98, 0, f"bar: {text}") if text else None
 
     def lrse(self) -> tuple | None:
         """Return the estimate, on the bars."""
@@ -202,7 +209,7 @@ class Panel:
         rb = rb or digits.bounds(float(row["log_rb_lower"]), float(row["log_rb_upper"]), True)
         status = "" if row["status"] == "ok" else f"[{row['status']}]"
         text = f"RB {rb if rb[0] in '<>' else f'= {rb}'} {status}" if rb else status
-        return self._key(0.02, 1.8, text) if text else None
+        return self._key(0.02, 0, text) if text else None
 
     def ticks(self) -> tuple | None:
         """Return ticks at the values of a quantity that takes only a few."""

@@ -50,7 +50,7 @@ STATUSES = {
 
 LRSE_STATUSES = {
     "edge": "RB is largest at a bound of the quantity's range.",
-    "beyond": "RB still rises at the end of the range that the draws resolve.",
+    "beyond": "RB may be largest beyond the range that the draws resolve.",
     "flat": "RB has no single largest value.",
 }
 
