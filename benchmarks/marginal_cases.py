@@ -1,6 +1,7 @@
 """PyMC models whose log marginal likelihood is known, by closed form or quadrature."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -9,7 +10,14 @@ from scipy import special, stats
 from benchmarks import cases
 from benchmarks.cases import log_integral
 
-Case = tuple[pm.Model, float]
+
+class Case(NamedTuple):
+    model: pm.Model
+    log_ml: float
+    family: str  # the name of the same model in marginal.R
+    data: np.ndarray  # its data there: the response, then any other columns
+
+
 CASES: dict[str, Callable[[], Case]] = {}
 
 
@@ -31,7 +39,8 @@ def regression(n: int, p: int) -> Case:
     x = 0.6 * rng.normal(size=(n, 1)) + 0.8 * rng.normal(size=(n, p))
     model = cases.regression(n, p, 0.1, seed=1, kind="bulk").model
     y = model.rvs_to_values[model["y"]].data
-    return model, stats.multivariate_t.logpdf(y, shape=2 / 3 * (np.eye(n) + x @ x.T), df=6)
+    exact = stats.multivariate_t.logpdf(y, shape=2 / 3 * (np.eye(n) + x @ x.T), df=6)
+    return Case(model, exact, "regression", np.c_[y, x])
 
 
 def log_random_effects(y, se, mean_sd: float, scale_prior) -> float:
@@ -62,7 +71,8 @@ def random_effects(y, se, centred: bool) -> Case:
         else:
             theta = mu + tau * pm.Normal("z", shape=len(y))
         pm.Normal("y", theta, se, observed=y)
-    return model, log_random_effects(y, se, 5, stats.halfcauchy(scale=5))
+    exact = log_random_effects(y, se, 5, stats.halfcauchy(scale=5))
+    return Case(model, exact, "centred" if centred else "noncentred", np.c_[y, se])
 
 
 def groups(count: int, centred: bool) -> Case:
@@ -75,20 +85,21 @@ def sparse_counts(count: int) -> Case:
     y = np.random.default_rng(count).poisson(0.8, count)
     with pm.Model() as model:
         pm.Poisson("y", pm.Gamma("rate", 1, 1, shape=count), observed=y)
-    return model, log_gamma_poisson(y[:, None], 1, 1).sum()
+    return Case(model, log_gamma_poisson(y[:, None], 1, 1).sum(), "counts", y)
 
 
 @case
 def binomial_1() -> Case:
     with pm.Model() as model:
         pm.Binomial("y", 10, pm.Beta("p", 1, 1), observed=2)
-    return model, -np.log(11)
+    return Case(model, -np.log(11), "binomial", np.array([2]))
 
 
 @case
 def bimodal_1() -> Case:
     built = cases.bimodal()
-    return built.model, stats.norm.logpdf(1.3, 0, 0.6) - built.log_rb
+    exact = stats.norm.logpdf(1.3, 0, 0.6) - built.log_rb
+    return Case(built.model, exact, "bimodal", np.array([1.3]))
 
 
 @case
@@ -99,7 +110,8 @@ def sleep_2() -> Case:
     def log_null(s):
         return stats.norm.logpdf(y, 0, np.exp(s)[:, None]).sum(axis=1) + stats.norm.logpdf(s, 0, 3)
 
-    return built.model, log_integral(log_null, np.linspace(-3, 5, 2001)) - built.log_rb
+    exact = log_integral(log_null, np.linspace(-3, 5, 2001)) - built.log_rb
+    return Case(built.model, exact, "t_test", y)
 
 
 @case

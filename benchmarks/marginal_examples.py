@@ -8,12 +8,12 @@ import pymc as pm
 from scipy import special, stats
 
 from benchmarks.cases import log_integral
-from benchmarks.marginal_cases import Case, log_gamma_poisson
+from benchmarks.marginal_cases import log_gamma_poisson
 from pymc_relbelief.api.compare import compare
 from pymc_relbelief.api.marginal_likelihood import marginal_likelihood
 
 
-def poisson_process() -> dict[str, Case]:
+def poisson_process() -> dict[str, tuple[pm.Model, float]]:
     """Monthly counts of a process whose rate falls from 3 to 1.5 after 30 of 48 months."""
     month = np.arange(48)
     y = np.random.default_rng(4).poisson(np.where(month < 30, 3.0, 1.5))
@@ -41,7 +41,7 @@ def poisson_process() -> dict[str, Case]:
     }
 
 
-def proportions() -> dict[str, Case]:
+def proportions() -> dict[str, tuple[pm.Model, float]]:
     """Two cell lines with one true rate. Other lines suggest that selection raises it."""
     trials = np.array([300, 200])
     y = np.random.default_rng(4).binomial(trials, 0.1)

@@ -31,12 +31,12 @@ def exact_means():
     "name", ["binomial_1", "bimodal_1", "sleep_2", "skewed_20", "regression_50"]
 )
 def test_known_answers(name):
-    model, exact = CASES[name]()
+    model, exact, *_ = CASES[name]()
     assert_matches(weighed(model), exact, 0.004)
 
 
 def test_eight_schools_from_nuts():
-    model, exact = CASES["eight_schools"]()
+    model, exact, *_ = CASES["eight_schools"]()
     with model:
         idata = pm.sample(chains=4, cores=1, random_seed=1, target_accept=0.9, progressbar=False)
         assert marginal_likelihood(idata, random_seed=1) is idata
@@ -167,7 +167,7 @@ def test_unconverged_chains_withhold_the_value():
 
 
 def test_seed_fixes_the_result():
-    model, _ = CASES["binomial_1"]()
+    model = CASES["binomial_1"]().model
     idata = quick_fit(model)
     first, second = (weighed(model, idata, extend_inferencedata=False) for _ in range(2))
     xr.testing.assert_identical(first, second)

@@ -107,7 +107,7 @@ def test_wider_support_is_never_reweighted():
     }
     idata = quick_fit(model)
     table = prior_sensitivity(idata, priors, model=model, **QUIET)
-    exact = np.log(stats.norm.cdf(1) - 0.5), stats.norm.logpdf(1, 0, np.sqrt(2))
+    exact = [np.log(stats.norm.cdf(1) - 0.5), stats.norm.logpdf(1, 0, np.sqrt(2))]
     assert_close(table, "log_ml", exact)
     withheld = prior_sensitivity(idata, priors, model=model, refit=False, **QUIET)
     assert withheld["log_ml"].isna().all()

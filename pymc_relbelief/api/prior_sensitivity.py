@@ -141,6 +141,8 @@ def prior_sensitivity(
         ends = belief["ref_low"], belief["ref_high"], belief["delta"]
         claim = f"{quantity.name} {write_hypothesis(*ends, belief['kind'])}"
     favored = {"rb": claim, "bf": claim if rival is None else "the null model"}
+    if rival is None and all(row["log_bf"] == row["log_rb"] for row in rows):
+        favored["bf"] = ""  # at a continuous point it repeats RB
     favored = {name: text for name, text in favored.items() if text}
     caption = " ".join(f"{name} above 1 favors {text}." for name, text in favored.items())
     shown = [column for name in favored for column in (name, f"log_{name}_mcse")]

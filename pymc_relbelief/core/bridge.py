@@ -14,6 +14,8 @@ from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction
 from pymc_relbelief.core.proposal import fit_transport
 
 REPLICATES = 16  # independent shifts of the quasi-random points, for each half of the draws
+MAX_ROUNDS = 4  # of proposals, which go on until their error is down to ENOUGH
+ENOUGH = 0.005
 QUASI_DIMENSIONS = 32
 WORK = 1e8  # array operations for all the proposals, at an effort of 1
 COORDINATE_COST = 60  # of drawing and mapping one coordinate of a proposal
@@ -78,13 +80,18 @@ def log_normalizer(
     spans, unseen = [], []
     for fitted, held in ((inside & first, inside & ~first), (inside & ~first, inside & first)):
         ratio = _Ratio(density, log_density, points[fitted], scores[fitted], log[fitted])
-        proposed = []
-        for block in _uniform_blocks(points.shape[1], power, rng):
-            proposed.append(ratio.at_uniforms(block))
-            progress(len(block) / (2 * REPLICATES * 2**power))
-        at_draws = ratio.at_points(points[held], log[held])
-        spans.append(_span(np.concatenate(proposed), at_draws, held, draws.chains))
-        unseen.append(ratio.mass_beyond(points[inside], spans[-1].log, rng))
+        at_draws, proposed = ratio.at_points(points[held], log[held]), []
+        for round_number in range(int(np.clip(MAX_ROUNDS * effort, 1, MAX_ROUNDS))):
+            for block in _uniform_blocks(points.shape[1], power, rng):
+                proposed.append(ratio.at_uniforms(block))
+                progress(0 if round_number else len(block) / (2 * REPLICATES * 2**power))
+            span = _span(
+                np.concatenate(proposed).reshape(-1, 2**power), at_draws, held, draws.chains
+            )
+            if not span.proposal_error > ENOUGH:
+                break
+        spans.append(span)
+        unseen.append(ratio.mass_beyond(points[inside], span.log, rng))
     return _join(spans, int(inside.sum()), float(np.mean(unseen)))
 
 
@@ -125,15 +132,18 @@ class _Ratio:
         share = 0.0
         for index, values in enumerate(points[:, self.free].T[self.transport.hubs]):
             step = winsorise(values).std() / 2
-            probes = [values.min(), values.min() + step, values.max(), values.max() - step]
+            inwards = step * np.array([-0.1, 0, 1])
+            probes = np.r_[values.min() + inwards, values.max() - inwards]
             normals = rng.standard_normal((PROBES, self.free.sum()))
             normals[:, index] = 0
             integers = self.histograms.draw(rng.random((PROBES, np.sum(~self.free))))
-            normals, integers = np.tile(normals, (4, 1)), np.tile(integers, (4, 1))
+            normals, integers = np.tile(normals, (6, 1)), np.tile(integers, (6, 1))
             weights = -self._log_proposal(normals, integers) - np.log(2 * np.pi) / 2 - log_total
             normals[:, index] = np.repeat(probes, PROBES)
             weights += self._pulled_back(normals, integers, index)
-            edge, inner = np.exp(weights).reshape(2, 2, PROBES).mean(axis=2).T
+            weights = weights.reshape(2, 3, PROBES)
+            walled = np.isneginf(weights[:, 0]).all(axis=1)
+            edge, inner = np.exp(weights[:, 1:]).mean(axis=2).T * ~walled
             decay = np.maximum(np.log(inner / edge), 0.2) / step
             ends = points[[values.argmin(), values.argmax()]]
             reached = self.transport.to_normals(ends[:, self.free], ends[:, ~self.free])[0][
@@ -180,7 +190,10 @@ def _uniform_blocks(dimension: int, power: int, rng: np.random.Generator) -> Ite
 
 
 def _span(proposed: Array, drawn: Array, held: Array, chains: int) -> _Span:
-    """Solve Meng and Wong's equation, given the log ratios at the proposals and at the draws."""
+    """Solve Meng and Wong's equation, given the log ratios at the proposals and at the draws.
+
+    Each row of `proposed` is one replicate.
+    """
     drawn = np.where(np.isnan(drawn), np.inf, drawn)
     if not np.isfinite(proposed).any() or not np.isfinite(drawn).any():
         return _Span(np.nan, np.inf, np.inf, 0.0, np.inf)
@@ -188,7 +201,7 @@ def _span(proposed: Array, drawn: Array, held: Array, chains: int) -> _Span:
     proposed, drawn = proposed - centre, drawn - centre
     bounded = np.tanh(drawn / 2)
     size = min(bounded.var() / (_mean_error(bounded, held, chains) ** 2 + 1e-300), len(drawn))
-    odds = np.log(max(size, 1.0) / len(proposed))
+    odds = np.log(max(size, 1.0) / proposed.size)
 
     def terms(log: float) -> tuple[Array, Array]:
         return special.expit(proposed + (odds - log)), special.expit(log - odds - drawn)
@@ -203,14 +216,14 @@ def _span(proposed: Array, drawn: Array, held: Array, chains: int) -> _Span:
     upper, lower = (values / values.mean() for values in terms(log))
     # The equation's slope turns an error in either mean into an error in the root.
     slope = max((imbalance(log - 0.01) - imbalance(log + 0.01)) / 0.02, 1e-6)
-    replicates = upper.reshape(REPLICATES, -1).mean(axis=1)
+    replicates = upper.mean(axis=1)
     return _Span(
         centre + log,
-        replicates.std(ddof=1) / np.sqrt(REPLICATES) / slope,
+        replicates.std(ddof=1) / np.sqrt(len(replicates)) / slope,
         _mean_error(lower, held, chains) / slope,
-        min(len(values) / np.mean(values**2) for values in (upper, lower)),
+        min(values.size / np.mean(values**2) for values in (upper, lower)),
         # Terms that vary less than their mean cannot be ruled by their tail.
-        max(pareto_k(values) if values.var() > 1 else 0.0 for values in (upper, lower)),
+        max(pareto_k(values.ravel()) if values.var() > 1 else 0.0 for values in (upper, lower)),
     )
 
 
