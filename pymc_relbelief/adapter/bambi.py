@@ -31,8 +31,8 @@ class BambiModel:
         model = self._model
         if not model.auto_scale or model.family.name not in ("gaussian", "t"):
             return False
-        terms = [t for c in model.distributional_components.values() for t in c.terms.values()]
-        parts = [*terms, *model.constant_components.values()]
+        terms = [t for c in model.backend.distributional_components.values() for t in c.component.terms.values()]
+        parts = [*terms, *(c.component for c in model.backend.constant_components.values())]
         return any(getattr(getattr(part, "prior", None), "auto_scale", False) for part in parts)
 
     def _centring(self) -> Iterator[tuple[str, list[str], Array]]:

@@ -30,6 +30,7 @@ class FittedModel:
         informed = view.free_ancestors(view.factors[name] for name in view.likelihood_factors)
         future = [name for name in view.free if name not in stored and name not in informed]
         self.view = view.without(future) if future and len(future) < len(view.free) else view
+        self._changed = changed_data(view, groups)
         self._prior = cache(self._draw_prior)
         self._function = cache(lambda expression: QuantityFunction(self.view, expression))
 
@@ -39,7 +40,7 @@ class FittedModel:
         return load_fit(self.view, self._groups, self._rng)
 
     def _draw_prior(self, names: tuple[str, ...], count: int) -> Prior:
-        return draw_prior(self.view, names, count, self._rng)
+        return draw_prior(self.view.prior_only() if self._changed else self.view, names, count, self._rng)
 
     def is_predictive(self, quantity: Quantity) -> bool:
         """Whether the quantity involves an observed variable or a future observation."""
@@ -99,7 +100,7 @@ class FittedModel:
 
     def _posterior_values(self, quantity: Quantity) -> tuple[dict[str, Array], int]:
         names = self.view.free_ancestors([quantity.expression])
-        changed = changed_data(self.view, self._groups)
+        changed = self._changed
         if changed and self.is_predictive(quantity) and not depends_on(self.view, names, changed):
             # New predictor values, which the parameters do not depend on.
             return free_draws(self.view, self._groups, names)

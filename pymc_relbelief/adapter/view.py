@@ -87,6 +87,12 @@ class ModelView:
         omitted = [name for name in names if name not in needed and not self.restricts(name)]
         return ModelView(self.model, self.potentials, self.bambi, omitted=omitted)
 
+    def prior_only(self) -> "ModelView":
+        """Drop the likelihood, whose graph may be invalid once the predictors have changed."""
+        view = ModelView(self.model, self.potentials, self.bambi, omitted=self.omitted)
+        view.factors = {name: self.factors[name] for name in self.prior_factors}
+        return view
+
     def is_prior_potential(self, name: str) -> bool:
         """Whether the factor is a Potential that the user assigned to the prior."""
         return self.potentials.get(name) == "prior"
@@ -139,7 +145,9 @@ class ModelView:
                 logps[index] = pt.switch(inside, logps[index], -np.inf)
         if self.model.potentials:
             logps += self.in_values(self.model.potentials)
-        return BatchedGraph(logps, self.value_vars)
+        names = [v.name for v in (*rvs, *self.model.potentials)]
+        by_name = dict(zip(names, logps, strict=True))
+        return BatchedGraph([by_name[name] for name in self.factors], self.value_vars)
 
     def density(self, space: Space, factors: Collection[str] | None = None) -> Density:
         """Return the product of the named factors, by default all: the unnormalised posterior."""

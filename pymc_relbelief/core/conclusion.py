@@ -59,6 +59,8 @@ def conclude(comparison: Comparison, question: Question) -> Belief:
         if fine is not None:
             levels = curve_pieces(fine.levels, fine.log_rb[0], threshold)
             intervals = np.where(np.isinf(levels), fine.ends, grid.support.value(levels))
+        if not len(items.log):
+            return Region(intervals, content)
         return join(intervals, _item_pieces(grid, items.log > threshold + TIE, fine), content)
 
     plausible = 1 - ranking.mass_below(np.zeros(len(ranking.mass)))
@@ -70,7 +72,7 @@ def conclude(comparison: Comparison, question: Question) -> Belief:
     inferences = Inferences(
         *strength,
         *estimate,
-        float(np.clip(plausible[0], 0, 1)),
+        min(max(float(plausible[0]), 0.0), 1.0),
         float(np.hypot(spread(plausible), unresolved.sum() / 2 + 1e-10)),
     )
     return replace(
@@ -84,6 +86,8 @@ def conclude(comparison: Comparison, question: Question) -> Belief:
 
 def _curve(comparison: Comparison, fine: FineCurve | None) -> Curve:
     grid = comparison.grid
+    if fine is not None and not len(grid.item_columns):
+        return fine.stored(grid)
     items = comparison.ratio[grid.item_columns]
     log_rb, mcse = (np.where(items.trusted, values, np.nan) for values in (items.log, items.mcse))
     masses = (np.exp(law.log[grid.item_columns]) for law in (comparison.prior, comparison.posterior))
@@ -91,8 +95,6 @@ def _curve(comparison: Comparison, fine: FineCurve | None) -> Curve:
     if fine is None:
         return discrete
     continuous = fine.stored(grid)
-    if not len(mcse):
-        return continuous
     order = np.argsort(np.concatenate([continuous.grid, discrete.grid]))
     columns = ([getattr(part, f.name) for part in (continuous, discrete)] for f in fields(Curve))
     return Curve(*(np.concatenate(column)[order] for column in columns))
@@ -101,25 +103,24 @@ def _curve(comparison: Comparison, fine: FineCurve | None) -> Curve:
 def _rank(comparison: Comparison, fine: FineCurve | None) -> tuple[Ranking | None, Array]:
     """Also return the posterior masses whose RB is not known: below, above and among the rest."""
     grid = comparison.grid
-    items = comparison.ratio[grid.item_columns]
-    item_rb = replicates(items)
-    item_mass = np.exp(replicates(comparison.posterior[grid.item_columns]))
-    lows, highs, masses = [item_rb], [item_rb], [item_mass]
-    # A value that is rare under the posterior alone has a low RB, however rough.
-    vague = ~comparison.prior.trusted[grid.item_columns]
-    unresolved = np.array([0, 0, item_mass[0, vague].sum()])
+    unresolved, parts = np.zeros(3), []
+    if len(grid.item_columns):
+        log_rb = replicates(comparison.ratio[grid.item_columns])
+        mass = np.exp(replicates(comparison.posterior[grid.item_columns]))
+        parts.append((log_rb, np.zeros_like(log_rb), mass))
+        # A value that is rare under the posterior alone has a low RB, however rough.
+        unresolved[2] = mass[0, ~comparison.prior.trusted[grid.item_columns]].sum()
+        if fine is None and len(grid.node_levels):
+            unresolved[2] += max(1 - mass[0].sum(), 0)
     if fine is not None:
-        padded = np.hstack([fine.log_rb[:, :1], fine.log_rb, fine.log_rb[:, -1:]])
-        lows.append(np.minimum(padded[:, 1:], padded[:, :-1]))
-        highs.append(np.maximum(padded[:, 1:], padded[:, :-1]))
-        masses.append(fine.mass)
-        unresolved[:2] = np.where(np.isnan(fine.ends), fine.mass[0, [0, -1]], 0)
-    elif len(grid.node_levels):
-        unresolved[2] += max(1 - item_mass[0].sum(), 0)
-    mass = np.hstack(masses)
-    if not mass[0].sum() > 0.5:
+        padded = np.concatenate([fine.log_rb[:, :1], fine.log_rb, fine.log_rb[:, -1:]], axis=1)
+        left, right = padded[:, :-1], padded[:, 1:]
+        parts.append((np.minimum(left, right), np.abs(right - left), fine.mass))
+        unresolved[:2] = np.isnan(fine.ends) * fine.mass[0, [0, -1]]
+    if not sum(mass[0].sum() for *_, mass in parts) > 0.5:
         return None, unresolved
-    return Ranking(np.hstack(lows), np.hstack(highs), mass / mass.sum(axis=1)[:, None]), unresolved
+    low, rise, mass = (np.concatenate(part, axis=1) for part in zip(*parts, strict=True))
+    return Ranking(low, rise + TIE / 1000, mass / mass.sum(axis=1)[:, None]), unresolved
 
 
 def _strength(

@@ -16,9 +16,11 @@ def convergence(values: Array, chains: int) -> str:
         return "ok" if len(values) >= MIN_ESS else "low_ess"
     # Clipping the tails does the job of rank normalisation at a tenth of its cost.
     ordered = np.sort(values.astype(float))
-    clipped = np.clip(values, ordered[len(values) // 50], ordered[-1 - len(values) // 50])
-    clipped = clipped if np.ptp(clipped) else values.astype(float)
-    if not np.ptp(clipped):
+    low, high = ordered[len(values) // 50], ordered[-1 - len(values) // 50]
+    clipped = values.clip(low, high) if low < high else values.astype(float)
+    # Either trouble shows in the batch means, which cost far less to check.
+    noise = batch_noise(clipped)
+    if noise @ noise / len(noise) * 6 * MIN_ESS <= clipped.var() or ordered[0] == ordered[-1]:
         return "ok"
     by_chain = clipped.reshape(chains, -1)
     if 1 < chains <= FEW_CHAINS and not array_stats.rhat(by_chain, method="split") < MAX_R_HAT:

@@ -49,6 +49,8 @@ class Estimate:
 
     def sums(self, groups: Array) -> "Estimate":
         """Add up the entries in each row of the mask `groups`."""
+        if not len(groups):
+            return self[:0]
         logs = np.where(groups & ~np.isnan(self.log), self.log, -np.inf)
         total = np.logaddexp.reduce(logs, axis=1)
         shares = np.nan_to_num(np.exp(logs - total[:, None]))
@@ -111,6 +113,8 @@ class Terms:
 
     def with_sums(self, groups: Array) -> "Terms":
         """Append one column for each row of the mask `groups`: the sum of those columns."""
+        if not len(groups):
+            return self
         shifts = np.where(groups, self.shift, -np.inf)
         top = np.maximum(shifts.max(axis=1), -1e300)
         weights = np.exp(shifts - top[:, None])
@@ -144,7 +148,7 @@ def average(terms: Terms, rows: Array, chains: int, key_columns: Sequence[int] =
     trusted = len(values) / (1 + spread) >= min(MIN_EFFECTIVE_TERMS, len(values) / 2)
     for column in key_columns:
         if trusted[column] and spread[column] > 1e-12:
-            if chains <= FEW_CHAINS:
+            if chains <= FEW_CHAINS and len(values) > 4 * REPLICATES:
                 mcse[column] = np.sqrt(spread[column] / effective_size(values[:, column], chains))
             trusted[column] = spread[column] < 1 or pareto_k(values[:, column]) < MAX_PARETO_K
     mcse = np.where(mean > 0, np.hypot(mcse, terms.quadrature_error), np.inf)
@@ -153,10 +157,10 @@ def average(terms: Terms, rows: Array, chains: int, key_columns: Sequence[int] =
 
 def batch_noise(values: Array) -> Array:
     """Return replicates of the error of the column means, from consecutive batches."""
-    starts = np.linspace(0, len(values), REPLICATES + 1).astype(int)
-    means = np.add.reduceat(values, starts[:-1], axis=0)
-    means = (means.T / np.maximum(np.diff(starts), 1)).T
-    return (means - values.mean(axis=0)) / np.sqrt(REPLICATES - 1)
+    starts = np.arange(REPLICATES + 1) * len(values) // REPLICATES
+    sums = np.add.reduceat(values, starts[:-1], axis=0)
+    means = (sums.T / np.maximum(starts[1:] - starts[:-1], 1)).T
+    return (means - sums.sum(axis=0) / len(values)) / (REPLICATES - 1) ** 0.5
 
 
 def effective_size(values: Array, chains: int) -> float:

@@ -5,6 +5,7 @@ a hypothesis with prior mass, the masses inside and outside it.
 """
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -64,7 +65,7 @@ class Grid:
             groups[:, : self.cells] = self.null_cells, ~self.null_cells
         return groups
 
-    @property
+    @cached_property
     def bulk_columns(self) -> Array:
         """The columns of the curve where most of the posterior lies."""
         levels = np.concatenate([self.node_levels, self.support.level(self.item_values)])

@@ -13,9 +13,9 @@ from scipy import sparse
 from pymc_relbelief.core.assess import estimate_alone, is_singular
 from pymc_relbelief.core.belief import Belief, Question
 from pymc_relbelief.core.conclusion import Comparison, conclude
-from pymc_relbelief.core.conditioning import OVERHEAD, PILOT_DRAWS, Effort, whole_rounds
+from pymc_relbelief.core.conditioning import OVERHEAD, Effort, whole_rounds
 from pymc_relbelief.core.crossings import conditional_terms
-from pymc_relbelief.core.estimates import Estimate, Terms, average
+from pymc_relbelief.core.estimates import REPLICATES, Estimate, Terms, average
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, Law, PointFunction
 from pymc_relbelief.core.layout import Layout
@@ -23,7 +23,8 @@ from pymc_relbelief.core.panels import Reach, fit_panels
 from pymc_relbelief.core.paths import clean, robust_scale
 
 NOBODY, SEVERAL = -1, -2
-PATHS_AT_ONCE = 2**17
+FIRST_PATHS = 16_000
+PATHS_AT_ONCE = 2**15
 EVALUATIONS_PER_PATH = 17
 PRIOR_EDGES = 160
 
@@ -117,9 +118,9 @@ def _estimate_jointly(
     order, size = law.draws.spread_order(), len(grids)
     terms: list[list[Terms]] = [[] for _ in grids]
     active, done, work = np.arange(size), 0, effort.work
-    total = whole_rounds(law.draws, PILOT_DRAWS)
+    total = whole_rounds(law.draws, np.clip(FIRST_PATHS / size, REPLICATES, 1024))
     while True:
-        step = max(PATHS_AT_ONCE // len(active), PILOT_DRAWS)
+        step = max(PATHS_AT_ONCE // len(active), REPLICATES)
         for start in range(done, total, step):
             found = _joint_terms(law, separation, active, grids, order[start : min(start + step, total)])
             for element, part in zip(active, found, strict=True):
@@ -130,7 +131,7 @@ def _estimate_jointly(
         done, total = total, whole_rounds(law.draws, 4 * total)
         lines = (total - done) * EVALUATIONS_PER_PATH
         work -= lines * law.density.cost
-        affordable = int(np.clip(work / 2 / max(lines * OVERHEAD, 1), 0, size))
+        affordable = int(np.clip(work / 4 / max(lines * OVERHEAD, 1), 0, size))
         worst = np.argsort(-errors)[: min(affordable, np.sum(errors > effort.target_mcse))]
         if done == total or not len(worst):
             break
@@ -196,7 +197,7 @@ def assess_many(
     after = _estimate_jointly(posterior, separation, grids, effort)
     continuous = all(len(grid.node_levels) for grid in grids)
     if continuous and _exchangeable(prior, prior_separation):
-        before = _shared_prior(prior, layouts[0], grids, replace(effort, work=effort.work / 8), rng)
+        before = _shared_prior(prior, layouts[0], grids, replace(effort, work=effort.work / 2), rng)
     else:
         before = _estimate_jointly(prior, prior_separation, grids, effort)
 

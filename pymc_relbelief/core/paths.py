@@ -29,14 +29,19 @@ class Paths:
 
     def through(self, law: ScalarLaw, rows: Array, support: Support) -> PathFunction:
         """Return the log density and the level along the paths through the given draws."""
-        origins = np.ascontiguousarray(law.draws.points[rows].T)
-        steps = np.ascontiguousarray(self.steps(rows).T)
-        chunk = max(2**18 // (7 * len(origins)), 8)
+        origins, steps = law.draws.points[rows], self.steps(rows)
+        dimension = origins.shape[1]
+        chunk = max(2**18 // (7 * dimension), 8)
 
         def evaluate_chunk(path: Array, positions: Array) -> tuple[Array, Array]:
-            points = steps[:, None, path] * self.moves(positions)
-            points += origins[:, None, path]
-            points = points.reshape(len(points), -1).T
+            # NumPy is fast when the longest axis is the contiguous one.
+            order = "F" if dimension < 256 else "C"
+            points = np.empty((positions.size, dimension), order=order)
+            origin, step = (np.asarray(each[path], order=order) for each in (origins, steps))
+            for node, move in enumerate(self.moves(positions)):
+                block = points[node * len(path) : (node + 1) * len(path)]
+                np.multiply(step, move[:, None], out=block)
+                block += origin
             log_density = law.density.log(points).reshape(positions.shape)
             if self.rank:  # a ray's share of the volume grows with its radius
                 log_density = log_density + np.sqrt(self.rank / 2) * positions

@@ -12,31 +12,32 @@ TIE = 1e-9
 
 @dataclass(frozen=True)
 class Ranking:
-    """Small pieces of the posterior, across each of which log RB runs from `low` to `high`.
+    """Small pieces of the posterior, across each of which log RB runs from `low` up by `rise`.
 
     Row 0 holds the estimates. The other rows are replicates that carry their errors.
     """
 
     low: Array
-    high: Array
+    rise: Array
     mass: Array
 
     def mass_below(self, thresholds: Array, rows: slice = slice(None)) -> Array:
         """Return the posterior probability that log RB is at most each row's threshold."""
-        low, high = self.low[rows], self.high[rows]
-        share = (thresholds[:, None] + TIE - low) / np.maximum(high - low, TIE / 1000)
-        return np.sum(self.mass[rows] * np.minimum(np.maximum(share, 0), 1), axis=1)
+        share = (thresholds + TIE)[:, None] - self.low[rows]
+        share /= self.rise[rows]
+        return np.vecdot(share.clip(0, 1, out=share), self.mass[rows])
 
     def threshold(self, content: float) -> tuple[float, float]:
         """Return the largest log RB with at least `content` at or above it, and that content."""
-        order = np.argsort(self.low[0] + self.high[0])
+        order = np.argsort(self.low[0] + self.rise[0] / 2)
         rank = np.searchsorted(np.cumsum(self.mass[0, order]), 1 - content)
         nearby = order[max(rank - 4, 0) : rank + 5]
-        levels = np.unique([self.low[0, nearby], self.high[0, nearby]])
+        levels = np.sort(np.append(self.low[0, nearby], (self.low[0] + self.rise[0])[nearby]))
         # Each level twice: with and without an atom that lies on it.
+        levels = levels[np.append(True, levels[1:] > levels[:-1] + 2 * TIE)]
         levels = (levels[:, None] + [-2 * TIE, 0]).ravel()
         below = self.mass_below(levels, slice(1))
-        k = int(np.clip(np.searchsorted(below, 1 - content + 1e-12) - 1, 0, len(levels) - 2))
+        k = min(max(int(below.searchsorted(1 - content + 1e-12)) - 1, 0), len(levels) - 2)
         if k % 2 == 0:
             return float(levels[k]), float(1 - below[k])
         return float(np.interp(1 - content, below[k : k + 2], levels[k : k + 2])), content
@@ -44,7 +45,8 @@ class Ranking:
 
 def runs(inside: Array) -> tuple[Array, Array]:
     """Return the first and the last index of each run of True."""
-    changes = np.flatnonzero(np.diff(inside, prepend=False, append=False))
+    padded = np.concatenate([[False], inside, [False]])
+    (changes,) = (padded[1:] != padded[:-1]).nonzero()
     return changes[::2], changes[1::2] - 1
 
 

@@ -51,8 +51,7 @@ def assess_elements(
         budget = replace(effort, work=work)
         return assess(pair, layouts[index], questions[index], budget, rng, other_laws)
 
-    together = replace(effort, work=3 * effort.work)
-    beliefs = assess_many(laws, layouts, questions, together, rng, advance) if size >= MANY else None
+    beliefs = assess_many(laws, layouts, questions, effort, rng, advance) if size >= MANY else None
     if beliefs is None:
         beliefs = []
         for index in range(size):

@@ -20,7 +20,7 @@ class Support:
     def level(self, value: Array | float) -> Array:
         """Map values to levels: the identity, a log or a logit."""
         if np.isinf(self.low) and np.isinf(self.high):
-            return np.clip(value, -1e300, 1e300)
+            return np.asarray(value).clip(-1e300, 1e300)
         above = _log_gap(np.subtract(value, self.low)) if np.isfinite(self.low) else 0
         below = _log_gap(np.subtract(self.high, value)) if np.isfinite(self.high) else 0
         return np.asarray(above - below)
