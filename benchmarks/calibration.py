@@ -80,7 +80,8 @@ def cost(names):
         result, seconds = sorted(runs, key=lambda run: run[1] / run[0]["n_sims"].item())[1]
         count, refit = result["n_sims"].item(), warm_refits(case.build())
         print(
-            f"| {name} | {count:,} | {seconds:.2f} | {refit:.3f} | 1/{count * refit / seconds:.0f} |",
+            f"| {name} | {count:,} | {seconds:.2f} | {refit:.3f} "
+            f"| 1/{count * refit / seconds:.0f} |",
             flush=True,
         )
 

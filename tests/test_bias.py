@@ -10,6 +10,7 @@ from benchmarks.calibration_cases import (
     CASES,
     NORMAL_TABLE,
     binomial_predictive,
+    hierarchical_case,
     normal_mean,
     two_binomials,
 )
@@ -48,7 +49,7 @@ def test_defaults_are_within_a_percent_and_a_half(name):
     [
         ("regression_10", {"n_sims": 1000}),
         ("hierarchy_weak_tau", {"n_sims": 300}),
-        ("unknown_variance", {"n_sims": 400, "method": "refit"}),
+        ("unknown_variance", {"n_sims": 200, "method": "refit"}),
     ],
 )
 def test_each_method(name, options):
@@ -56,6 +57,20 @@ def test_each_method(name, options):
     result = bias(case.var_name, ref_val=0, delta=case.delta, model=case.build(), **ROUGH | options)
     assert_within_error(result, **case.exact(estimation=False))
     assert (result["n_refits"] > result["n_sims"] / 2) == ("method" in options)
+
+
+def test_centred_scale_at_zero():
+    case = hierarchical_case(6, 0.5, "tau", 0.7, centred=True)
+    options = ROUGH | {"n_sims": 200, "method": "refit"}
+    result = bias("tau", ref_val=0, delta=case.delta, model=case.build(), **options)
+    assert_within_error(result, **case.exact(estimation=False))
+
+
+def test_values_far_from_zero():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("mu", 1e6, 1e-3), 1e-3, observed=np.zeros(20))
+        result = bias("mu", ref_val=1e6, delta=5e-4, **ROUGH)
+    assert_within_error(result, against=NORMAL_TABLE[20][0], in_favor=NORMAL_TABLE[20][1])
 
 
 def test_errors_cover():

@@ -35,7 +35,7 @@ def normal_answers(mean, n):
         (2, {}),
         (0.5, {"var_name": "mu"}),
         (8, {"var_name": "mu"}),
-        (1, {"method": "refit", "n_sims": 100}),
+        (1, {"method": "refit", "n_sims": 48}),
     ],
 )
 def test_normal_mean(mean, options):

@@ -19,6 +19,7 @@ from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.shape import Shape, Shape_i
 
 from pymc_relbelief.adapter.graphs import BatchedGraph
+from pymc_relbelief.adapter.non_centring import non_centred
 from pymc_relbelief.adapter.prior import depends_on_data, draw_prior
 from pymc_relbelief.adapter.program import Program
 from pymc_relbelief.adapter.quantities import QuantityFunction
@@ -37,6 +38,11 @@ class Design:
     def __init__(self, view: ModelView, expression: Variable | None) -> None:
         """Check that the data can be simulated. `expression` may have any shape until `choose`."""
         _check_simulable(view, expression)
+        self._fitted_view = view
+        if expression is not None:
+            # If the quantity is a scale, it must be able to shrink while the rest stays put.
+            direct = set(ancestors([expression], blockers=view.model.free_RVs))
+            view = non_centred(view, [n for n, rv in view.free.items() if rv in direct]) or view
         self._view, self._expression, self._element = view, expression, 0
         self._function = None if expression is None else QuantityFunction(view, expression)
         # Variables that cannot be drawn given their parents are drawn together with the quantity.
@@ -85,8 +91,8 @@ class Design:
         return self
 
     def pack(self, space: Space, points: Array) -> Array:
-        """Convert points to the experiment's order of coordinates."""
-        return self._space.pack(space.unpack(points))
+        """Convert the points of a fit to the experiment's coordinates."""
+        return self._space.pack(self._view.unconstrain(self._fitted_view.constrain(space, points)))
 
     def observed_data(self) -> Array:
         """Return the model's own data as one row."""

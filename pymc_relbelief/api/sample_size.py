@@ -12,7 +12,8 @@ from pymc_relbelief.api.bias import bias
 from pymc_relbelief.results.calibration import size_dataset
 
 RESOLUTION = 0.02  # the search stops at sizes this close, relatively
-SURE = 2.0  # standard errors
+RANGE_RESOLUTION = 0.15
+SURE = 2.5  # standard errors
 
 
 def sample_size(
@@ -55,7 +56,7 @@ def sample_size(
     xarray.Dataset
         The variables of :func:`bias` along ``n``. With a limit, also ``smallest_n``, and
         ``smallest_n_low`` and ``smallest_n_high``, between which it lies once the biases move by
-        two Monte Carlo errors. Each is NaN where the sizes tried do not reach it.
+        2.5 Monte Carlo errors. Each is NaN where the sizes tried do not reach it.
 
     See Also
     --------
@@ -111,29 +112,28 @@ def _search(
 ) -> dict[str, float]:
     """Bisect for the smallest size that meets the limits, adding to `results` on the way."""
 
-    def bracket(errors: float) -> tuple[float, float]:
+    def bisect(errors: float, resolution: float) -> tuple[float, float]:
         """Return the first size that meets the limits with a margin, and the size before it."""
-        meeting = [
-            size
-            for size, result in results.items()
-            if all(result[k] + errors * result[f"{k}_mcse"] <= limit for k, limit in limits.items())
-        ]
-        first = min(meeting, default=np.nan)
-        return max((size for size in results if size < first), default=np.nan), first
+        while True:
+            meeting = [
+                size
+                for size, at in results.items()
+                if all(at[k] + errors * at[f"{k}_mcse"] <= limit for k, limit in limits.items())
+            ]
+            first = min(meeting, default=np.nan)
+            below = max((size for size in results if size < first), default=np.nan)
+            if not first - below > max(1, resolution * first):
+                return below, first
+            middle = int(np.clip(round(np.sqrt(below * first)), below + 1, first - 1))
+            results[middle] = assess(middle)
 
-    below, first = bracket(0)
-    while first - below > max(1, RESOLUTION * first):
-        middle = int(np.clip(round(np.sqrt(below * first)), below + 1, first - 1))
-        results[middle] = assess(middle)
-        below, first = bracket(0)
+    low, high = bisect(-SURE, RANGE_RESOLUTION)[0] + 1, bisect(SURE, RANGE_RESOLUTION)[1]
+    below, first = bisect(0, RESOLUTION)
     if np.isnan(first):
         warnings.warn(f"No size up to {max(results)} meets the limits. Try larger n.", stacklevel=3)
     elif np.isnan(below) and first > 1:
         warnings.warn(
             f"The least size tried, {first}, meets the limits. Try smaller n.", stacklevel=3
         )
-    return {
-        "smallest_n": float(first),
-        "smallest_n_low": bracket(-SURE)[0] + 1.0,
-        "smallest_n_high": float(bracket(SURE)[1]),
-    }
+    found = {"smallest_n": first, "smallest_n_low": low, "smallest_n_high": high}
+    return {name: float(size) for name, size in found.items()}

@@ -65,7 +65,7 @@ def read_observed(
 
 
 def warn_if_prior_follows_data(view: ModelView) -> None:
-    """Simulated data cannot stand in for data from which the prior was taken."""
+    """Warn where the prior was itself taken from the data that are to be simulated."""
     if view.bambi and view.bambi.scaled_from_response:
         warnings.warn(
             "Bambi scaled its default priors from the observed response, so the result describes "

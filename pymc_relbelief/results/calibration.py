@@ -117,7 +117,7 @@ def caveat(result: xr.Dataset) -> str | None:
 
 
 def _with_errors(probabilities: Mapping[str, Probability]) -> dict[str, Any]:
-    variables = {}
+    variables: dict[str, Any] = {}
     for name, probability in probabilities.items():
         variables |= {name: probability.value, f"{name}_mcse": probability.mcse}
     return variables

@@ -19,6 +19,7 @@ from pymc_relbelief.core.support import Support, find_supports
 from pymc_relbelief.core.valley import find_valley
 
 MIN_EFFECTIVE_POINTS = 20
+ROUNDING = 1e-14
 TRIAL_PATHS = 96
 GAUSS_NODES, GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(12)
 BOUND_GAP = 1e-6  # a bound is approached to this share of the quantity's scale
@@ -38,8 +39,9 @@ class Scale:
     def of(cls, law: ScalarLaw, resolution: float, rng: np.random.Generator) -> "Scale":
         """Read the scale off prior draws. `resolution` is the least difference that matters."""
         values, counts = np.unique(law.values, return_counts=True)
-        discrete = not law.relevant_coordinates().any()
-        if discrete:
+        gradient = np.nan_to_num(law.quantity_gradient(law.draws.thinned(256))[1])
+        # A gradient may be missing, so values that rarely repeat are continuous all the same.
+        if not np.any(gradient * law.density.continuous) and len(values) < len(law.values) / 2:
             return cls(Support(), values, True, 0.0)
         vector = Law(
             law.density,
@@ -56,7 +58,7 @@ class Scale:
 
     def atom_at(self, value: float) -> float | None:
         """Return the atom that equals `value` up to rounding."""
-        near = np.isclose(self.atoms, value, rtol=1e-9, atol=1e-12)
+        near = np.isclose(self.atoms, value, rtol=ROUNDING, atol=ROUNDING)
         return float(self.atoms[near][0]) if near.any() else None
 
     def level(self, value: Array | float) -> Array:
@@ -228,7 +230,7 @@ def cross(evaluate: PathFunction, count: int, levels: Array, sharp: bool = False
 
 def contains(hypothesis_low: Array | float, hypothesis_high: Array | float, values: Array) -> Array:
     """Mark the values in a closed set, up to rounding."""
-    slack = 1e-9 * np.abs(values) + 1e-12 * (hypothesis_low == hypothesis_high)
+    slack = ROUNDING * (np.abs(values) + (hypothesis_low == hypothesis_high))
     return np.asarray((values + slack >= hypothesis_low) & (values - slack <= hypothesis_high))
 
 

@@ -1,6 +1,6 @@
 """The prior-data conflict check of Nott, Wang, Evans and Englert (2020)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -36,12 +36,14 @@ def assess_conflict(
     law = experiment.marginal(PRIOR_DRAWS, rng)
     if not whole and not np.ptp(law.values) > 0:
         raise ValueError("The quantity is constant or NaN under the prior.")
-    scale = Scale(Support(), np.zeros(1), True, 0.0) if whole else Scale.of(law, np.inf, rng)
-    statistic = "divergence" if whole else "quantity_divergence"
-    study = Study(statistic, (Query(None, 1, at_observed=True),), scale, observed=observed)
+    queries = (Query(None, 1, at_observed=True),)
     if whole:
         # A constraint or a Potential leaves the prior's density unnormalised.
         mass = log_normalizer(law.density, law.draws, rng, effort=0.1)
-        study = replace(study, log_prior_mass=mass.log if abs(mass.log) > 5 * mass.mcse else 0.0)
+        log_mass = mass.log if abs(mass.log) > 5 * mass.mcse else 0.0
+        scale = Scale(Support(), np.zeros(1), True, 0.0)
+        study = Study("divergence", queries, scale, observed=observed, log_prior_mass=log_mass)
+    else:
+        study = Study("quantity_divergence", queries, Scale.of(law, np.inf, rng), observed=observed)
     tally = run_study(experiment, law, study, settings, rng)
     return Conflict(tally.probability(0), *tally.observed(), tally.values)

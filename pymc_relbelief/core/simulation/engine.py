@@ -22,13 +22,15 @@ from pymc_relbelief.core.simulation.study import METHODS, Study
 from pymc_relbelief.core.simulation.tally import Fate, Outcomes, Tally
 
 TARGET_MCSE = 0.004
+RELATIVE_MCSE = 0.04  # a small probability gets a smaller error, down to half the target
 WORK = 1.5e10  # array operations after which the default number of data sets stops growing
 MAX_DEFAULT_WORK = 2e12
 MAX_PARAMETERS = 300
 MAX_LAPLACE_PARAMETERS = 64
 REPLICATES = 8  # the fewest in a stage
-FIRST_STAGE = 2048
-ROUGH, STRETCH = 1024, 6
+FIRST_STAGE = 2048  # data sets for each probability, as are the next three
+ROUGH = 1024  # data sets for a probability; to reach so many, the budget grows
+STRETCH = 6  # by up to this factor
 FEWEST = 256
 MOST = 32768
 PILOT = 96
@@ -101,7 +103,8 @@ def run_study(
     for group in pursue(tally) if pursue else [[query] for query in range(queries)]:
         estimate = tally.probability(*group)
         if estimate.status == "ok":
-            needed = 1.05 * done[group[0]] * (estimate.sampling_mcse / TARGET_MCSE) ** 2
+            target = np.clip(RELATIVE_MCSE * estimate.value, TARGET_MCSE / 2, TARGET_MCSE)
+            needed = 1.05 * done[group[0]] * (estimate.sampling_mcse / target) ** 2
             wanted[list(group)] = settings.n_sims or np.clip(needed, first, MOST)
     extra = wanted - done
     if extra.any() and not settings.n_sims:

@@ -31,7 +31,7 @@ FAR = 6.0  # nats below the threshold at which a rough numerator decides
 class Laplace:
     """Estimate m(x) on the whole space, and m(x | λ) on the level set."""
 
-    efforts = (32, 128, 512, 2048, 16384)
+    efforts: tuple[int, ...] = (32, 128, 512, 2048, 16384)
     precision = 0.04
     own_points = True
 

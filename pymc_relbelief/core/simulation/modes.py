@@ -77,7 +77,8 @@ def _climb(family: Family, fit: Ellipsoids, rows: Array, gradient: Array, spread
     for _ in range(STEPS):
         direction = np.einsum("mij,mj->mi", inverse, gradient[rows])
         going = (np.sum(direction * gradient[rows], axis=1) > SETTLED) & (length > 1e-6)
-        rows, inverse, length, direction = (a[going] for a in (rows, inverse, length, direction))
+        rows, length = rows[going], length[going]
+        inverse, direction = inverse[going], direction[going]
         if not len(rows):
             return
         reach = np.abs(direction / np.maximum(spread, 1)).max(axis=1) / MAX_STRIDE

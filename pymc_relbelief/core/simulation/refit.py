@@ -24,13 +24,14 @@ MAX_DIVERGENT_SHARE = 0.03
 THINNING = 4  # draws for each path
 TRIAL_DATA_SETS = 12
 FAR = 3.0  # nats below the threshold at which a rough numerator decides
+UNREACHED = -1e4
 BRIDGE_EFFORT = 0.02
 
 
 class Refits:
     """The costliest estimator: MCMC for every data set, all of them in one batch."""
 
-    efforts = (192, 768, 1536)
+    efforts: tuple[int, ...] = (192, 768, 1536)
     precision = 0.2
     own_points = True
 
@@ -38,7 +39,6 @@ class Refits:
         self, datasets: DataSets, prior: Array, scale: Scale, rng: np.random.Generator
     ) -> None:
         self._datasets, self._scale, self._rng = datasets, scale, rng
-        self._prior_values = np.sort(datasets.experiment.quantity(prior))
         self._chains = Chains(datasets, prior, rng)
         self._drawn = np.zeros(len(datasets))
 
@@ -79,12 +79,9 @@ class Refits:
                 densities = self._densities(rows, np.flatnonzero(group), wanted, levels)
                 log[group] = np.repeat(densities, THINNING, axis=1)
         log -= targets.each(lambda condition: condition.log_prior)[:, None]
-        unseen = np.exp(Weights(log, GROUPS).log_mean + FAR)
-        # Paths may be unable to reach a bound. Then the draws nearest to it limit the ratio.
-        nearest = np.quantile(np.abs(self._values - wanted[:, None]), 0.01, axis=1)
-        ends = np.searchsorted(self._prior_values, [wanted - nearest, wanted + nearest])
-        nearby = 0.01 * len(self._prior_values) / (ends[1] - ends[0] + 0.5)
-        unseen = np.where(at_bound, np.maximum(unseen, nearby), unseen)
+        log_ratio = Weights(log, GROUPS).log_mean
+        # A path cannot reach a bound that other coordinates must move with, as in a funnel.
+        unseen = np.where(at_bound & (log_ratio < UNREACHED), np.inf, np.exp(log_ratio + FAR))
         mcse = targets.each(lambda condition: condition.mcse)
         return either(on_level, Numerators(log, mcse, unseen, THINNING), inside)
 

@@ -17,7 +17,7 @@ MANY, FEW_DRAWS = 32, 4096
 class SharedDraws:
     """Average the likelihood over draws of the prior and of the conditional prior."""
 
-    efforts = (512, 2048, 16384, 32768)
+    efforts: tuple[int, ...] = (512, 2048, 16384, 32768)
     precision = 0.1
     own_points = False
 

@@ -1,7 +1,9 @@
 """What is to be simulated. These records hold no functions, so they travel to workers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+import numpy as np
 
 from pymc_relbelief.core.belief import Hypothesis
 from pymc_relbelief.core.laws import Array
@@ -44,6 +46,8 @@ class Study:
     hypothesis: Hypothesis | None = None
     observed: Observed | None = None
     methods: tuple[str, ...] = METHODS
-    prior: Array | None = None  # some draws of all the parameters
+    prior: Array = field(
+        default_factory=lambda: np.zeros((0, 0))
+    )  # some draws of all the parameters
     direction: Array | None = None  # in which the quantity rises everywhere
     log_prior_mass: float = 0.0

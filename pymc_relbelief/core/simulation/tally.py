@@ -127,8 +127,8 @@ class Tally:
         hits = np.where(known, scores > 0, 0.5 * (outcomes.fate != Fate.IMPOSSIBLE))
         # Adding the readings' noise once more moves the share as far as it did the first time.
         drift = np.where(known, special.ndtr(scores) - hits, 0)
-        np.add.at(self._counts, (query, fold, cell), 1)
-        np.add.at(self._hits, (query, fold, cell), hits)
+        np.add.at(self._counts[:, fold], (query, cell), 1)
+        np.add.at(self._hits[:, fold], (query, cell), hits)
         np.add.at(self._drift, (query, cell), drift)
         np.add.at(self._misread, (query, cell), np.abs(drift))
         np.add.at(self.fates, (query, outcomes.fate), 1)
