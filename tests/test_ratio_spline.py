@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from benchmarks.drawn_cases import BOUNDARY, BULK, POSITIVE, Drawn, gaussian
+from benchmarks.drawn_cases import BOUNDARY, BULK, POSITIVE, UNIT, Drawn, gaussian
 from pymc_relbelief.core.ratio_spline import fit_ratios
 from pymc_relbelief.core.support import Support
 
@@ -86,6 +86,22 @@ def test_a_kink_of_the_prior_alone_stays_out_of_the_posterior():
     log, mcse, _ = at_reference(posterior, prior, 0.0, Support(-1.0, 1.0))
     assert rms(log - np.log(10 / 7)) < 0.04
     assert np.mean(np.abs(log - np.log(10 / 7)) <= 2 * mcse) >= 0.9
+
+
+@pytest.mark.parametrize("ref_val", [0.0, 0.55, 1.0])
+def test_limits_at_both_bounds_leave_the_bulk_alone(ref_val):
+    def two_ends(x):
+        return np.logaddexp(gaussian(0, 0.2)(x), gaussian(1, 0.2)(x))
+
+    case, rng = Drawn(stats.uniform(), two_ends, ref_val, UNIT), np.random.default_rng(8)
+    posterior, prior = (UNIT.level(each.reshape(40, -1)) for each in case.draw(rng, 40, 4000))
+    edges = np.array([-14, *UNIT.level(np.array([0.1, 0.55, 0.9])), 14])
+    with np.errstate(all="ignore"):
+        fits = fit_ratios(posterior, 4, prior, [edges] * 40, [UNIT] * 40, rng)
+    found = [one.log_rb[[{0.0: 0, 0.55: 2, 1.0: 4}[ref_val]]] for one in fits]
+    covered = [one.trusted & (abs(one.log - case.log_rb()) <= 2 * one.mcse) for one in found]
+    assert np.mean(covered) >= 0.85
+    assert rms([one.mcse for one in found]) < 0.25
 
 
 def test_errors_grow_with_autocorrelation_and_with_fewer_prior_draws():

@@ -10,7 +10,7 @@ from pymc_relbelief.core.laws import Array
 
 OUTER_BINS = 14  # on each side of the posterior, for the prior alone
 REACH = 1.5  # the prior's bins reach REACH * draws ** 0.8 draws past the posterior's
-KNOTS = 17  # quantiles between which the bins are even
+KNOTS = 25  # quantiles between which the bins are even
 NEIGHBOURS = 8  # on each side of a bin, for its rough count
 FLOAT = np.float32  # ample for logs whose errors exceed 0.001, and twice as fast
 
@@ -105,6 +105,16 @@ class Histogram:
         slopes = 2 * (at_bins[:, right] - at_bins[:, left]) / (middles[:, right] - middles[:, left])
         return slopes * np.diff(self.bounds)
 
+    def has_draws_near(self, edges: Array) -> Array:
+        """Tell whether each edge is among the bins, with a draw in its own or a neighbour."""
+        place = np.sum(edges[:, :, None] >= self.bounds[:, None], axis=2)
+        last, rows = self.counts.shape[1], np.arange(len(edges))[:, None]
+        near = (
+            self.ranks[rows, np.minimum(place + 1, last)]
+            - self.ranks[rows, np.maximum(place - 2, 0)]
+        )
+        return (place > 0) & (place <= last) & (near > 0)
+
     def overlaps(self, log_density: Array, edges: Array) -> Array:
         """Return the share of each bin's mass that lies in each cell between the `edges`."""
         position = (edges[:, :, None] - self.bounds[:, None, :-1]) / np.diff(self.bounds)[:, None]
@@ -119,8 +129,8 @@ def posterior_bounds(posterior: Sample) -> Array:
     size = posterior.size
     probs = special.ndtr(np.linspace(-1, 1, KNOTS) * -special.ndtri(0.5 / size))
     knots = posterior.at(probs * size)
-    shares = np.sqrt(np.diff(knots) * np.diff(probs))
-    shares = np.nan_to_num(shares / shares.sum(axis=1, keepdims=True)) + 1 / (KNOTS - 1)
+    parts = np.sqrt(np.diff(knots) * np.diff(probs)), np.diff(knots) > 0
+    shares = sum(np.nan_to_num(part / part.sum(axis=1, keepdims=True)) for part in parts)
     reached = np.cumulative_sum(shares, axis=1, include_initial=True)
     steps = np.linspace(0, 2, int(np.clip(4 * size ** (1 / 3), 24, 256)) + 1)
     bounds = np.array([np.interp(steps, *pair) for pair in zip(reached, knots, strict=True)])

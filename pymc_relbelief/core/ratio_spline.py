@@ -5,10 +5,11 @@ series, or the prior's plus one: RB is an integrated likelihood, so it is often 
 densities have a kink, a pole or a zero. At a bound only the second form has a limit.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from pymc_relbelief.core import candidates
 from pymc_relbelief.core.estimates import REPLICATES, Estimate
@@ -26,6 +27,7 @@ from pymc_relbelief.core.support import Support
 
 CHUNK_DRAWS = 400_000  # quantities are fitted together, as many as stay in the cache
 LIMIT_DEPTH = 10.0  # an edge this many levels from the median asks for the limit at the bound
+HAND_OVER = (0.5, 1.6)  # the normal scores between which the fit for a limit takes over
 LARGEST_MCSE = 0.7
 LARGEST_LEAP = 2.0  # in log RB, from the last draws to the bound
 FEWEST_BEYOND = 10  # prior draws on each side of the posterior median
@@ -52,24 +54,47 @@ def fit_ratios(
     rng: np.random.Generator,
 ) -> list[RatioFit]:
     """Fit each row of the levels `posterior` and `prior`, which hold chain after chain."""
-    medians = np.median(posterior[:, :: max(1, posterior.shape[1] // 64)], axis=1)
-    sides = np.array(list(map(_limit_side, edges, supports, medians)))
     step = max(1, CHUNK_DRAWS // (posterior.shape[1] + prior.shape[1]))
-    fits: dict[int, RatioFit] = {}
-    for side in np.unique(sides):
-        alike = np.flatnonzero(sides == side).tolist()
-        for start in range(0, len(alike), step):
-            rows = alike[start : start + step]
-            samples = Sample.sort(posterior[rows]), Sample.sort(prior[rows])
-            chosen = [edges[row] for row in rows], [supports[row] for row in rows]
-            fits |= dict(zip(rows, _fit(*samples, *chosen, side, chains, rng), strict=True))
-    return [fits[row] for row in range(len(posterior))]
+
+    def fit_rows(rows: Sequence[int], side: int) -> Iterator[RatioFit]:
+        for start in range(0, len(rows), step):
+            part = list(rows[start : start + step])
+            samples = Sample.sort(posterior[part]), Sample.sort(prior[part])
+            chosen = [edges[row] for row in part], [supports[row] for row in part]
+            yield from _fit(*samples, *chosen, side, chains, rng)
+
+    fits = list(fit_rows(range(len(posterior)), 0))
+    for side, end in ((-1, 0), (1, -1)):
+        rows = [
+            row
+            for row, support in enumerate(supports)
+            if np.isfinite(support.bound(side))
+            and side * (edges[row][end] - np.median(posterior[row])) > LIMIT_DEPTH
+        ]
+        for row, limit in zip(rows, fit_rows(rows, side), strict=True):
+            if limit.log_rb.trusted[end]:
+                fits[row] = _hand_over(fits[row], limit, side)
+    return fits
 
 
-def _limit_side(edges: Array, support: Support, median: float) -> int:
-    below = median - edges[0] if support.low > -np.inf else 0
-    above = edges[-1] - median if support.high < np.inf else 0
-    return 0 if max(below, above) < LIMIT_DEPTH else -1 if below > above else 1
+def _hand_over(bulk: RatioFit, limit: RatioFit, side: int) -> RatioFit:
+    """Pass smoothly from the fit that suits the bulk to the one that reaches the bound."""
+    below = np.cumsum(np.exp(bulk.posterior_cells.log))[:-1]
+    scores = side * special.ndtri(np.clip(below, 1e-9, 1 - 1e-9))
+    share = np.interp(scores, HAND_OVER, (0, 1))
+
+    def blend(first: Estimate, second: Estimate) -> Estimate:
+        log, mcse, noise = (
+            (1 - share) * getattr(first, name) + share * getattr(second, name)
+            for name in ("log", "mcse", "noise")
+        )
+        return Estimate(log, mcse, noise, np.where(share > 0.5, second.trusted, first.trusted))
+
+    return replace(
+        bulk,
+        log_rb=blend(bulk.log_rb, limit.log_rb),
+        posterior_density=blend(bulk.posterior_density, limit.posterior_density),
+    )
 
 
 def _fit(
@@ -81,7 +106,7 @@ def _fit(
     chains: int,
     rng: np.random.Generator,
 ) -> list[RatioFit]:
-    """Fit quantities that all ask for the limit on the same `side`, or on none."""
+    """Fit quantities for the limit at the bound on one `side`, or with 0 for their bulk."""
     # Shorter rows are padded with edges that lie above every draw.
     edges = np.full((len(ragged), max(map(len, ragged))), 1e300)
     for row, given in zip(edges, ragged, strict=True):
@@ -101,7 +126,9 @@ def _fit(
     shared = np.r_[OUTER_BINS : OUTER_BINS + bins, -edges.shape[1] : 0]
     log_prior = prior_fit.log[:, shared]
     if side:
-        choices = candidates.for_limit(posterior, prior, after.bounds, edges, log_prior, side)
+        choices = candidates.for_limit(
+            posterior, prior, after.bounds, edges, supports, log_prior, side
+        )
     else:
         choices = candidates.for_posterior(
             posterior, after.bounds, near, extremes, supports, log_prior
@@ -132,14 +159,15 @@ def _fit(
     (median,) = posterior.quantiles(0.5)
     prior_ranks = prior.ranks(np.concatenate([edges, median], axis=1))
     beyond = np.minimum(prior_ranks, prior.size - prior_ranks)
-    resolved = (edges == near) & (beyond[:, :-1] > 0)
+    seen = after.has_draws_near(edges)
+    resolved = seen & (beyond[:, :-1] > 0)
     if side:
         last = log_rb[:, :bins][:, ::-side][:, bins // 8, None]
         settled = (fit.rival_weight[:, None] < 0.5) & (np.abs(ratio.log - last) < LARGEST_LEAP)
         resolved |= settled & (side * (edges - median) > 0)
     lacking = beyond[:, -1] < FEWEST_BEYOND
     needed = lacking * prior.size * 2 * FEWEST_BEYOND / np.maximum(beyond[:, -1], 0.5)
-    at_edges = ratio.trusted_only(resolved & ~lacking[:, None]), density.trusted_only(edges == near)
+    at_edges = ratio.trusted_only(resolved & ~lacking[:, None]), density.trusted_only(seen)
     in_cells = (
         _cells(posterior, after, fit, noise, edges, posterior.ranks(edges), rng),
         _cells(prior, before, prior_fit, prior_noise, edges, prior_ranks[:, :-1], rng),

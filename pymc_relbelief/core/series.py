@@ -20,6 +20,8 @@ EXACT = 0.3  # the chance that the unshrunk degrees are all there is
 # Each local repair: its width in bins, and the deviance above which a misfit is not noise.
 REPAIRS = ((5.0, 5.6), (1.5, 5.6), (0.01, 2.8))
 SPARSE = 30.0  # over the root of the count, it raises that deviance
+BEND_FILLED = 0.7  # an unfinished series lifts a trough by this share of its bend across a bin
+DEPTH_DOUBT = 0.045  # the error that any series has there, as a share of the trough's depth
 
 
 @dataclass(frozen=True)
@@ -113,8 +115,10 @@ def smooth(histogram: Histogram, candidates: Candidates, edges: Array) -> Smooth
     basis = second.basis.reshape(len(log), -1, log.shape[1])
     within = (doubt.reshape(len(log), 1, -1) @ basis**2)[:, 0] * inflation[:, None]
 
-    repair = _repair(counts, np.exp(log[:, :bins] + exposure), inflation, unfinished)
-    repair, local_bias = _extend(np.stack(repair), histogram.bounds, edges)
+    repair, local_bias = _repair(counts, np.exp(log[:, :bins] + exposure), inflation, unfinished)
+    filling, doubt = _trough(histogram, log[:, :bins] + repair, unfinished)
+    repair, local_bias = repair - filling, local_bias + doubt
+    repair, local_bias = _extend(np.stack([repair, local_bias]), histogram.bounds, edges)
     log = log + repair
     return Smooth(
         log,
@@ -246,6 +250,16 @@ def _repair(
         expected = expected * factor
         variance += np.maximum(np.sqrt(gain), doubt) / np.maximum(effective * factor, 1)
     return np.log(expected / start), variance
+
+
+def _trough(histogram: Histogram, log: Array, unfinished: Array) -> tuple[Array, Array]:
+    """Return how far a series fills in the troughs between modes, and the variance of that."""
+    left = np.maximum.accumulate(log, axis=1)
+    right = np.maximum.accumulate(log[:, ::-1], axis=1)[:, ::-1]
+    depth, widths = np.minimum(left, right) - log, np.diff(histogram.bounds)
+    bend = np.clip(histogram.rise(histogram.rise(log) / widths) * widths, 0, 2)
+    filling = BEND_FILLED * unfinished[:, None] * bend * np.minimum(depth, 1)
+    return filling, filling**2 + (DEPTH_DOUBT * depth) ** 2
 
 
 def _extend(at_bins: Array, bounds: Array, edges: Array) -> Array:
