@@ -147,11 +147,12 @@ def test_modes_get_their_mass_whatever_time_the_chains_spent_in_them():
     assert abs(mass.log) < 3 * mass.mcse < 0.01
 
 
-def test_error_admits_a_neck_that_the_draws_lack():
+@pytest.mark.parametrize("cut", [-1.5, -2.0, -2.5])
+def test_a_neck_that_the_draws_lack_is_in_the_error_or_withholds(cut):
     rng = np.random.default_rng(0)
     points = draw_funnel(rng, 6000)
-    mass = log_mass(NORMALISED["funnel"][0], Draws(points[points[:, 0] > -1.5][:4000], 4), rng)
-    assert abs(mass.log) < 2 * mass.mcse
+    mass = log_mass(NORMALISED["funnel"][0], Draws(points[points[:, 0] > cut][:4000], 4), rng)
+    assert mass.status == "overlap" or abs(mass.log) < 2 * mass.mcse
 
 
 def test_drifting_chains_are_reported():

@@ -15,13 +15,14 @@ from pymc_relbelief.core.proposal import fit_transport
 
 REPLICATES = 16  # independent shifts of the quasi-random points, for each half of the draws
 MAX_ROUNDS = 4  # of proposals, which go on until their error is down to ENOUGH
-ENOUGH = 0.005
+ENOUGH = 0.005  # for every hundred coordinates
 QUASI_DIMENSIONS = 32
 WORK = 1e8  # array operations for all the proposals, at an effort of 1
 COORDINATE_COST = 60  # of drawing and mapping one coordinate of a proposal
 BLOCK_ELEMENTS = 2**17
-PROBES = 96
-USUAL_GAP = 2  # draws' worth of mass that lies past the extremes of a sound sample
+PROBES = 24, 256  # the fewest and the most, at each place
+USUAL_GAP = 4  # draws' worth of mass that lies past the extremes of a sound sample
+MAX_UNSEEN = 0.015  # share of the mass; the estimate of it is too rough to allow more
 MIN_OVERLAP = 20  # effective terms on each side of the bridge
 MAX_MCSE = 0.3  # beyond this the error of a log is no longer near normal
 
@@ -75,7 +76,11 @@ def log_normalizer(
         return np.where(np.isfinite(values) & (region(at) if region else True), values, -np.inf)
 
     per_point = density.cost + COORDINATE_COST * points.shape[1]
-    pairs = effort * np.clip(WORK / per_point, 8192, 2**16) / (4 * REPLICATES)
+    pairs = (
+        effort
+        * np.clip(WORK / per_point, min(8192, 2**20 / points.shape[1]), 2**16)
+        / (4 * REPLICATES)
+    )
     power = max(round(np.log2(pairs)), 3)
     spans, unseen = [], []
     for fitted, held in ((inside & first, inside & ~first), (inside & ~first, inside & first)):
@@ -88,11 +93,12 @@ def log_normalizer(
             span = _span(
                 np.concatenate(proposed).reshape(-1, 2**power), at_draws, held, draws.chains
             )
-            if not span.proposal_error > ENOUGH:
+            if not span.proposal_error > ENOUGH * max(1, points.shape[1] / 100):
                 break
         spans.append(span)
-        unseen.append(ratio.mass_beyond(points[inside], span.log, rng))
-    return _join(spans, int(inside.sum()), float(np.mean(unseen)))
+        if ratio.transport.hubs:
+            unseen.append(ratio.mass_beyond(points[inside], span.log, rng))
+    return _join(spans, int(inside.sum()), sum(unseen) / max(len(unseen), 1))
 
 
 class _Ratio:
@@ -129,21 +135,23 @@ class _Ratio:
 
         A sampler that cannot enter a funnel's neck stops where the density is still high.
         """
-        share = 0.0
+        share, count = 0.0, int(np.clip(2**13 // points.shape[1], *PROBES))
         for index, values in enumerate(points[:, self.free].T[self.transport.hubs]):
             step = winsorise(values).std() / 2
             inwards = step * np.array([-0.1, 0, 1])
             probes = np.r_[values.min() + inwards, values.max() - inwards]
-            normals = rng.standard_normal((PROBES, self.free.sum()))
+            normals = rng.standard_normal((count, self.free.sum()))
             normals[:, index] = 0
-            integers = self.histograms.draw(rng.random((PROBES, np.sum(~self.free))))
+            integers = self.histograms.draw(rng.random((count, np.sum(~self.free))))
             normals, integers = np.tile(normals, (6, 1)), np.tile(integers, (6, 1))
             weights = -self._log_proposal(normals, integers) - np.log(2 * np.pi) / 2 - log_total
-            normals[:, index] = np.repeat(probes, PROBES)
+            normals[:, index] = np.repeat(probes, count)
             weights += self._pulled_back(normals, integers, index)
-            weights = weights.reshape(2, 3, PROBES)
+            weights = weights.reshape(2, 3, count)
             walled = np.isneginf(weights[:, 0]).all(axis=1)
-            edge, inner = np.exp(weights[:, 1:]).mean(axis=2).T * ~walled
+            # A median of means, so that one large weight raises no alarm.
+            groups = np.array_split(np.exp(weights[:, 1:]), 8, axis=2)
+            edge, inner = np.median([group.mean(axis=2) for group in groups], axis=0).T * ~walled
             decay = np.maximum(np.log(inner / edge), 0.2) / step
             ends = points[[values.argmin(), values.argmax()]]
             reached = self.transport.to_normals(ends[:, self.free], ends[:, ~self.free])[0][
@@ -241,13 +249,15 @@ def _join(spans: list[_Span], draws: int, unseen: float) -> Normalizer:
     # Each half shapes the other's proposal, so their errors from the draws may be correlated.
     from_draws = (first.draw_error + second.draw_error) / 2
     from_proposals = np.hypot(first.proposal_error, second.proposal_error) / 2
-    # A region that holds one draw's share of the mass may have been missed by both samples.
-    missed = max(1 / draws, 2 * (unseen - USUAL_GAP / draws))
+    # Both samples may miss a region with one draw's share of the mass. Chains that stop short
+    # of a neck also thin out before it, so they miss a multiple of the mass beyond their end.
+    missed = max(1 / draws, 3 * (unseen - USUAL_GAP / draws))
     mcse = float(np.linalg.norm([from_draws, from_proposals, missed]))
     gap = abs(first.log - second.log) / 2
     shape = max(first.pareto_k, second.pareto_k)
     overlap = min(first.overlap, second.overlap)
     trusted = gap < 5 * mcse and mcse < MAX_MCSE and overlap >= MIN_OVERLAP
+    trusted &= unseen < MAX_UNSEEN
     # The terms are bounded, so a heavy tail matters only while few of them carry the mean.
     trusted &= shape < MAX_PARETO_K or overlap >= 10 * MIN_OVERLAP
     return Normalizer((first.log + second.log) / 2, max(mcse, gap / 2), shape, bool(trusted))

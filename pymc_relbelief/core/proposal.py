@@ -18,6 +18,9 @@ MAX_HUBS = 5
 MAX_GIVEN = 48
 MAX_FITTED = 4000
 MIN_FITTED = 150  # fewer draws support only a Gaussian
+WIDE = 64
+QUICK_FITTED = 1000
+QUICK_SPREAD = 0.55  # about that of a log ratio of density to proposal with unit variance
 LEADING_AXES = 12
 LAYER_ELEMENTS = 2**18  # the most that a layer of separate regressions is fitted to
 
@@ -83,7 +86,7 @@ class Transport:
         """Map points to what should be standard normals, the hubs' first."""
         parts, volume = [], np.zeros(len(points))
         for block in self.blocks:
-            values, features = points[:, block.columns], self._features(block, points, outside)
+            values, features = points.take(block.columns, 1), self._features(block, points, outside)
             for layer in block.layers:
                 values, change = layer.inward(values, features)
                 volume += change
@@ -204,53 +207,86 @@ def _best(*attempts: _Attempt) -> _Attempt:
 def fit_transport(points: Array, scores: Array, log: Array, outside: Array) -> Transport:
     """Fit the law of `points` given the `outside` values, where `log` is its log density."""
     given = np.argsort(_linear_influence(outside, points))[-MAX_GIVEN:]
-    everything, nothing = np.arange(points.shape[1]), np.zeros(0, int)
-    if not len(everything):
+    if not points.shape[1]:
         return Transport([], given)
-    rows = np.arange(0, len(points), 1 + (len(points) - 1) // MAX_FITTED)
-    judging = np.arange(len(rows)) * 20 // len(rows) % 5 == 4
-    rows, fitted = rows[np.argsort(judging, kind="stable")], int(np.sum(~judging))
-    points, log, known = points[rows], log[rows], outside[rows][:, given]
-    scores = np.where(np.isfinite(scores[rows]), scores[rows], 0.0)
+    arrays = points, scores, log, outside[:, given]
+    if points.shape[1] > 2 * WIDE:
+        # A covariance this large is slow to fit, and given the hubs there is often none left.
+        blocks, attempt = _Sample.of(*arrays, QUICK_FITTED).uncorrelated()
+        if _spread(attempt.log_ratio) < QUICK_SPREAD:
+            return Transport(blocks, given)
+    return Transport(_Sample.of(*arrays, MAX_FITTED).thorough(), given)
 
-    def block(
-        columns: Array, parents: Array, log: Array, build: Callable[[_Attempt], _Attempt]
-    ) -> tuple[_Block, _Attempt]:
-        inputs = np.hstack([known, points[:, parents]])
-        features = _Features.fit(inputs[:fitted])
-        # A score is conditional on every other coordinate, so only the last block has any.
-        own = scores[:, columns] if len(columns) + len(parents) == len(everything) else None
-        attempt = build(_Attempt(points[:, columns], own, features(inputs), log, fitted))
-        return _Block(columns, parents, features, attempt.layers), attempt
 
-    full = fit_gaussian(points[:fitted], scores[:fitted])
-    whole, plain = block(everything, nothing, log, lambda start: start.whitened(full))
-    if fitted < MIN_FITTED or plain.good_enough:
-        return Transport([whole], given)
-    hubs = _find_hubs(points, full.whiten(points), full.whiten_scores(scores))
-    blocks, left = [], log
-    for index in range(len(hubs)):
-        hub, attempt = block(
-            hubs[index : index + 1],
-            hubs[:index],
-            left,
-            lambda start: start.standardised().refined(),
-        )
-        blocks.append(hub)
-        left = attempt.log + 0.5 * attempt.values[:, 0] ** 2
-    if blocks:
-        rest, attempt = block(np.setdiff1d(everything, hubs), hubs, left, _body)
-        if attempt.good_enough or _spread(attempt.log_ratio) < _spread(plain.log_ratio) / 2:
-            return Transport([*blocks, rest], given)
-    whole, plain = block(everything, nothing, log, lambda start: _body(start, plain))
-    return Transport([*blocks, rest] if blocks and attempt.beats(plain) else [whole], given)
+@dataclass(frozen=True)
+class _Sample:
+    """The draws that fit a transport, followed by those that judge it."""
+
+    points: Array
+    scores: Array
+    log: Array
+    known: Array
+    fitted: int
+
+    @classmethod
+    def of(cls, points: Array, scores: Array, log: Array, known: Array, most: int) -> "_Sample":
+        rows = np.arange(0, len(points), 1 + (len(points) - 1) // most)
+        judging = np.arange(len(rows)) * 20 // len(rows) % 5 == 4
+        rows = rows[np.argsort(judging, kind="stable")]
+        scores = np.where(np.isfinite(scores[rows]), scores[rows], 0.0)
+        return cls(points[rows], scores, log[rows], known[rows], int(np.sum(~judging)))
+
+    def uncorrelated(self) -> tuple[list[_Block], _Attempt]:
+        hubs = _find_hubs(self.points, self.scores, self._gaussian(correlated=False))
+        return self._around(hubs, _shaped)
+
+    def thorough(self) -> list[_Block]:
+        full, no_hubs = self._gaussian(correlated=True), np.zeros(0, int)
+        blocks, plain = self._around(no_hubs, lambda start: start.whitened(full))
+        if self.fitted < MIN_FITTED or plain.good_enough:
+            return blocks
+        if len(hubs := _find_hubs(self.points, self.scores, full)):
+            blocks, attempt = self._around(hubs, _body)
+            if attempt.good_enough or _spread(attempt.log_ratio) < _spread(plain.log_ratio) / 2:
+                return blocks
+        whole, refined = self._around(no_hubs, lambda start: _body(start, plain))
+        return blocks if len(hubs) and attempt.beats(refined) else whole
+
+    def _gaussian(self, correlated: bool) -> Gaussian:
+        rows = slice(self.fitted)
+        return fit_gaussian(self.points[rows], self.scores[rows], correlated=correlated)
+
+    def _around(
+        self, hubs: Array, build: Callable[[_Attempt], _Attempt]
+    ) -> tuple[list[_Block], _Attempt]:
+        """Map each hub given those before it, then `build` the map of the rest."""
+        blocks, log = [], self.log
+        for index, columns in enumerate(
+            [*hubs[:, None], np.setdiff1d(range(self.points.shape[1]), hubs)]
+        ):
+            inputs = np.hstack([self.known, self.points[:, hubs[:index]]])
+            features = _Features.fit(inputs[: self.fitted])
+            start = _Attempt(self.points.take(columns, 1), None, features(inputs), log, self.fitted)
+            if index < len(hubs):
+                attempt = start.standardised().refined()
+                log = attempt.log + 0.5 * attempt.values[:, 0] ** 2
+            else:
+                # A score is conditional on every other coordinate, so only the last block has any.
+                attempt = build(replace(start, scores=self.scores.take(columns, 1)))
+            blocks.append(_Block(columns, hubs[:index], features, attempt.layers))
+        return blocks, attempt
+
+
+def _shaped(start: _Attempt) -> _Attempt:
+    """Remove each coordinate's own shape."""
+    values, scores = start.training()
+    assert scores is not None
+    return start.then(Linear(fit_gaussian(values, scores, correlated=False))).refined()
 
 
 def _body(start: _Attempt, whitened: _Attempt | None = None) -> _Attempt:
     """Try removing the correlations after, and before, each coordinate's own shape."""
-    values, scores = start.training()
-    assert scores is not None
-    shaped = start.then(Linear(fit_gaussian(values, scores, correlated=False))).refined()
+    shaped, values = _shaped(start), start.training()[0]
     if shaped.good_enough:
         return shaped
     if whitened is None:
@@ -271,7 +307,8 @@ def _standard(values: Array) -> Array:
 def _excess_squares(causes: Array, effects: Array) -> Array:
     """Return the squared mean products of two sets of columns, less their noise."""
     count = len(causes)
-    noise = 8 * np.outer(np.mean(causes**2, axis=0), effects.var(axis=0)) / count
+    chance = max(8, 2 * np.log(causes.shape[1] * effects.shape[1]))
+    noise = chance * np.outer(np.mean(causes**2, axis=0), effects.var(axis=0)) / count
     return np.maximum((causes.T @ effects / count) ** 2 - noise, 0)
 
 
@@ -282,28 +319,35 @@ def _linear_influence(outside: Array, points: Array) -> Array:
     return _excess_squares(_standard(outside), np.hstack([standard, standard**2])).sum(axis=1)
 
 
-def _find_hubs(points: Array, normals: Array, scores: Array) -> Array:
+def _find_hubs(points: Array, scores: Array, gaussian: Gaussian) -> Array:
     """Pick the coordinates that most bend or stretch the others, and one that shifts them."""
+    normals, scores = gaussian.whiten(points), gaussian.whiten_scores(scores)
     standard = _standard(points)
     soft = np.tanh(standard / 2)
     odd, even = _standard(soft), _standard(soft**2)
     stretch = np.log((normals**2 + 0.2) / (scores**2 + 0.2))
     bend = np.clip(normals + scores, -3, 3)
-    others = ~np.eye(points.shape[1], dtype=bool)
+    # A hub bears on many coordinates, so an even selection of them reveals it.
+    watched = np.unique(np.linspace(0, points.shape[1] - 1, 2 * WIDE).round().astype(int))
+    stretch, bend = stretch[:, watched], bend[:, watched]
+    others = np.arange(points.shape[1])[:, None] != watched
     hubs, floor = np.zeros(0, int), 1e-4
     while len(hubs) < MAX_HUBS - 1:
         effects = _excess_squares(odd, stretch) + _excess_squares(even, bend)
         bending = np.sum((effects + _excess_squares(even, stretch) / 2) * others, axis=1)
         bending[hubs] = 0
+        # Among many coordinates, a hub stands out from what chance gives them all.
+        floor = max(floor, 5 * np.median(bending) * (len(bending) > WIDE))
         if not bending.max() > floor:
             break
         hub, floor = bending.argmax(), max(floor, 0.03 * bending.max())
         hubs = np.append(hubs, hub)
-        others[:, hub] = False
+        others[:, watched == hub] = False
         # The next hub must explain something that this one does not.
         shapes = np.linalg.qr(np.vander(odd[:, hub], 5))[0]
         stretch, bend = (each - shapes @ (shapes.T @ each) for each in (stretch, bend))
-    shifting = np.sum(_excess_squares(standard, standard) * others, axis=1)
+    shifts = _excess_squares(standard, standard[:, watched]) + _excess_squares(standard, bend)
+    shifting = np.sum(shifts * others, axis=1)
     shifting[hubs] = 0
     if len(hubs) and shifting.max() > 2 * np.median(shifting):
         hubs = np.append(hubs, shifting.argmax())

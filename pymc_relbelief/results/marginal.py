@@ -16,7 +16,7 @@ WITHHELD = ("overlap", "r_hat", "prior_mass", "reweighting", "refit")
 
 MODEL_STATUSES = {
     "overlap": Status(
-        "The proposal overlaps too little with the posterior, so the value is withheld.",
+        "The draws or the proposal cover too little of the posterior, so the value is withheld.",
         "Take more draws, raise effort, or reparameterise towards a Gaussian posterior, for "
         "example by non-centring or by summing out discrete variables.",
     ),
