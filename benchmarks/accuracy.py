@@ -25,7 +25,11 @@ OPTIONS = {"progressbar": False, "extend_inferencedata": False, "ci_prob": 0.95}
 def fits(model, repeats):
     """Return independent fits of 4 × 1,000 draws, from one compilation of the model."""
     idata = pm.sample(
-        model=model, chains=4 * repeats, random_seed=2027, quiet=True, compute_convergence_checks=False
+        model=model,
+        chains=4 * repeats,
+        random_seed=2027,
+        quiet=True,
+        compute_convergence_checks=False,
     )
     return [idata.isel(chain=slice(4 * r, 4 * r + 4)) for r in range(repeats)]
 
@@ -37,7 +41,12 @@ def rmse(errors):
 def score(rows, exact):
     errors = np.array([row["log_rb"].item() for row in rows]) - exact
     mcse = np.array([row["log_rb_mcse"].item() for row in rows])
-    return {"rmse": rmse(errors), "mcse": rmse(mcse), "cover": np.mean(abs(errors) <= 2 * mcse), "withheld": np.isnan(errors).sum()}
+    return {
+        "rmse": rmse(errors),
+        "mcse": rmse(mcse),
+        "cover": np.mean(abs(errors) <= 2 * mcse),
+        "withheld": np.isnan(errors).sum(),
+    }
 
 
 def content_errors(rows, name, case):
@@ -60,7 +69,10 @@ def measure(name, repeats, peers):
     function, hypothesis = rb.relative_belief, {"ref_vals": case.ref_val}
     if case.kind == "concentration":
         function, hypothesis = rb.concentration, {}
-    rows = [function(i, "lam", model=case.model, random_seed=s, **hypothesis, **OPTIONS) for s, i in enumerate(idatas)]
+    rows = [
+        function(i, "lam", model=case.model, random_seed=s, **hypothesis, **OPTIONS)
+        for s, i in enumerate(idatas)
+    ]
     result = {"kind": case.kind, "exact": case.log_rb, **score(rows, case.log_rb)}
     result |= content_errors(rows, name, case)
     if not peers or case.kind == "concentration":
@@ -71,12 +83,24 @@ def measure(name, repeats, peers):
         runs.append((idata["posterior"]["lam"].values, prior))
     bound = case.ref_val if case.kind == "boundary" else None
     by_peer = peer_log_rbs(runs, case.ref_val, bound)
-    errors = {peer: rmse(np.where(np.isfinite(logs), logs, np.nan) - case.log_rb) for peer, logs in by_peer.items()}
+    errors = {
+        peer: rmse(np.where(np.isfinite(logs), logs, np.nan) - case.log_rb)
+        for peer, logs in by_peer.items()
+    }
     result["peer"] = np.nanmin(list(errors.values()))
     if case.kind != "tail":
-        stored = [from_dict({"posterior": {"lam": after}, "prior": {"lam": before[None]}}) for after, before in runs]
-        alone = [function(i, "lam", random_seed=s, **hypothesis, **OPTIONS) for s, i in enumerate(stored)]
-        result |= {f"alone_{key}": value for key, value in score(alone, case.log_rb).items() if key != "mcse"}
+        stored = [
+            from_dict({"posterior": {"lam": after}, "prior": {"lam": before[None]}})
+            for after, before in runs
+        ]
+        alone = [
+            function(i, "lam", random_seed=s, **hypothesis, **OPTIONS) for s, i in enumerate(stored)
+        ]
+        result |= {
+            f"alone_{key}": value
+            for key, value in score(alone, case.log_rb).items()
+            if key != "mcse"
+        }
     return result
 
 
@@ -96,8 +120,12 @@ def main():
     logging.disable(logging.ERROR)
     warnings.simplefilter("ignore")
     names = [n for n in CASES if not arguments.cases or {n, CASES[n]().kind} & set(arguments.cases)]
-    table = pd.DataFrame.from_dict({n: measure(n, arguments.repeats, not arguments.no_peers) for n in names}, orient="index")
-    print(table.sort_values("kind", kind="stable").to_string(float_format="{:.4f}".format, na_rep=""))
+    table = pd.DataFrame.from_dict(
+        {n: measure(n, arguments.repeats, not arguments.no_peers) for n in names}, orient="index"
+    )
+    print(
+        table.sort_values("kind", kind="stable").to_string(float_format="{:.4f}".format, na_rep="")
+    )
     print("\nCoverage of ± 2 MCSE:", table.groupby("kind")["cover"].mean().round(3).to_dict())
     if "alone_rmse" in table:
         bulk = table[table["kind"] == "bulk"]

@@ -15,7 +15,11 @@ def difference_of_rates(successes, trials, half_range):
 
 def from_laws(posterior, prior, transform=np.asarray):
     values = posterior.ppf((np.arange(20000) + 0.5) / 20000)
-    return transform(values), posterior.logpdf(values) - prior.logpdf(values), np.full(20000, 1 / 20000)
+    return (
+        transform(values),
+        posterior.logpdf(values) - prior.logpdf(values),
+        np.full(20000, 1 / 20000),
+    )
 
 
 def normal_mean(prior_sd, mean, se):
@@ -30,7 +34,9 @@ def from_likelihood(values, log_likelihood, log_prior):
 
 def bimodal():
     values = np.linspace(-4, 4, 20001)
-    return from_likelihood(values, stats.norm.logpdf(1.3, values**2, 0.6), stats.norm.logpdf(values))
+    return from_likelihood(
+        values, stats.norm.logpdf(1.3, values**2, 0.6), stats.norm.logpdf(values)
+    )
 
 
 def sleep():
@@ -60,7 +66,9 @@ CURVES = {
     "skewed_rate_ratio": lambda: from_laws(stats.betaprime(8, 3), stats.betaprime(1, 1)),
     "bimodal": bimodal,
     "regression_50": regression_50,
-    "hazard_ratio": lambda: from_laws(stats.betaprime(16, 11, scale=13.5 / 12), stats.betaprime(2, 2), np.log),
+    "hazard_ratio": lambda: from_laws(
+        stats.betaprime(16, 11, scale=13.5 / 12), stats.betaprime(2, 2), np.log
+    ),
     "multinomial_odds": lambda: from_laws(stats.betaprime(13.5, 21.5), stats.betaprime(1.5, 1.5)),
 }
 

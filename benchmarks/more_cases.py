@@ -54,18 +54,29 @@ def risk_difference(successes, trials, ref_val, kind):
         pm.Binomial("y", trials, p, observed=successes)
 
     def log_likelihood(p0, p1):
-        return stats.binom.logpmf(successes[0], trials[0], p0) + stats.binom.logpmf(successes[1], trials[1], p1)
+        return stats.binom.logpmf(successes[0], trials[0], p0) + stats.binom.logpmf(
+            successes[1], trials[1], p1
+        )
 
     def log_prior_on_null(a):
         p1 = special.expit(a) + ref_val
-        return stats.norm.logpdf(a) + stats.norm.logpdf(special.logit(p1) - a) - np.log(p1 * (1 - p1))
+        return (
+            stats.norm.logpdf(a) + stats.norm.logpdf(special.logit(p1) - a) - np.log(p1 * (1 - p1))
+        )
 
     line = np.linspace(-9, min(9, special.logit(1 - ref_val) - 1e-6), 40001)
     null = log_integral(
-        lambda a: log_prior_on_null(a) + log_likelihood(special.expit(a), special.expit(a) + ref_val), line
+        lambda a: (
+            log_prior_on_null(a) + log_likelihood(special.expit(a), special.expit(a) + ref_val)
+        ),
+        line,
     ) - log_integral(log_prior_on_null, line)
     total = log_double_integral(
-        lambda a, b: stats.norm.logpdf(a) + stats.norm.logpdf(b) + log_likelihood(*special.expit([a + 0 * b, a + b])),
+        lambda a, b: (
+            stats.norm.logpdf(a)
+            + stats.norm.logpdf(b)
+            + log_likelihood(*special.expit([a + 0 * b, a + b]))
+        ),
         *[np.linspace(-5, 5, 801)] * 2,
     )
     return Case(kind, model, ref_val, null - total)
@@ -92,7 +103,9 @@ def variance_ratio():
 def two_parameters(model, log_joint, log_prior_at_ref, ref_val, grids):
     """Integrate a model of `lam` and one nuisance parameter."""
     null = log_integral(lambda other: log_joint(ref_val, other), grids[1])
-    return Case("bulk", model, ref_val, null - log_double_integral(log_joint, *grids) - log_prior_at_ref)
+    return Case(
+        "bulk", model, ref_val, null - log_double_integral(log_joint, *grids) - log_prior_at_ref
+    )
 
 
 @case
@@ -144,7 +157,9 @@ def school_effect():
         return joint + stats.halfnorm.logpdf(tau, scale=8)
 
     both, data, prior = (
-        log_integral(lambda t, which=which: np.vectorize(log_density)(t, *which), np.linspace(0, 60, 301))
+        log_integral(
+            lambda t, which=which: np.vectorize(log_density)(t, *which), np.linspace(0, 60, 301)
+        )
         for which in ((True, True), (False, True), (True, False))
     )
     return Case("bulk", model, 0.0, both - data - prior)
@@ -214,7 +229,9 @@ def linear_model(x, y, constraints, kind):
     mean = cov @ x.T @ y
     shape, rate = 3 + len(y) / 2, 2 + (y @ y - mean @ x.T @ y) / 2
     zero = np.zeros(len(basis))
-    posterior = stats.multivariate_t.logpdf(zero, basis @ mean, rate / shape * basis @ cov @ basis.T, 2 * shape)
+    posterior = stats.multivariate_t.logpdf(
+        zero, basis @ mean, rate / shape * basis @ cov @ basis.T, 2 * shape
+    )
     prior = stats.multivariate_t.logpdf(zero, zero, 2 / 3 * np.eye(len(basis)), 6)
     return Case(kind, model, 0.0, float(posterior - prior))
 
@@ -300,7 +317,9 @@ def curved_null_2_dims():
 
     def on_null(mean, sd):
         return log_integral(
-            lambda s: stats.norm.logpdf(np.column_stack([s, s**2, np.exp(s)]), mean, sd).sum(axis=1),
+            lambda s: stats.norm.logpdf(np.column_stack([s, s**2, np.exp(s)]), mean, sd).sum(
+                axis=1
+            ),
             np.linspace(-6, 4, 4001),
         )
 

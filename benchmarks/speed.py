@@ -41,7 +41,12 @@ def sample(model, draws=1000):
 
 
 def assess(idata, model, ref_val=0.0, kind=""):
-    options = {"model": model, "random_seed": 1, "progressbar": False, "extend_inferencedata": False}
+    options = {
+        "model": model,
+        "random_seed": 1,
+        "progressbar": False,
+        "extend_inferencedata": False,
+    }
     if kind == "concentration":
         return rb.concentration(idata, "lam", **options)
     return rb.relative_belief(idata, "lam", ref_vals=ref_val, **options)
@@ -79,7 +84,11 @@ def cold():
     for name in ("two_binomials", "eight_schools", "regression_50"):
         with tempfile.TemporaryDirectory() as folder:
             caches = {"PYTENSOR_FLAGS": f"base_compiledir={folder}", "NUMBA_CACHE_DIR": folder}
-            subprocess.run([sys.executable, "-m", __spec__.name, "--once", name], env=os.environ | caches, check=True)
+            subprocess.run(
+                [sys.executable, "-m", __spec__.name, "--once", name],
+                env=os.environ | caches,
+                check=True,
+            )
 
 
 def hierarchical(groups):
@@ -128,8 +137,13 @@ def scaling():
 def alone():
     rng = np.random.default_rng(0)
     posterior = rng.normal(rng.normal(0, 0.3, 1000), 0.3, (4, 1000, 1000))
-    idata = from_dict({"posterior": {"lam": posterior}, "prior": {"lam": rng.normal(size=(1, 4000, 1000))}})
-    times = [[timed(assess, idata, None)[1], timed(bayes_factor, idata, "lam", ref_vals=0)[1]] for _ in range(3)]
+    idata = from_dict(
+        {"posterior": {"lam": posterior}, "prior": {"lam": rng.normal(size=(1, 4000, 1000))}}
+    )
+    times = [
+        [timed(assess, idata, None)[1], timed(bayes_factor, idata, "lam", ref_vals=0)[1]]
+        for _ in range(3)
+    ]
     report("draws alone, over az.bayes_factor", *np.median(times, axis=0))
 
 

@@ -22,4 +22,23 @@ from pymc_relbelief.plots.rb import plot_rb
 from pymc_relbelief.plots.rb_forest import plot_rb_forest
 
 __version__ = version("pymc-relbelief")
-__all__ = ['average', 'bias', 'compare', 'concentration', 'inclusion', 'marginal_likelihood', 'nested_null', 'plot_bias', 'plot_compare', 'plot_prior_conflict', 'plot_prior_sensitivity', 'plot_rb', 'plot_rb_forest', 'prior_conflict', 'prior_sensitivity', 'relative_belief', 'sample_size', 'summary',]
+__all__ = [
+    "average",
+    "bias",
+    "compare",
+    "concentration",
+    "inclusion",
+    "marginal_likelihood",
+    "nested_null",
+    "plot_bias",
+    "plot_compare",
+    "plot_prior_conflict",
+    "plot_prior_sensitivity",
+    "plot_rb",
+    "plot_rb_forest",
+    "prior_conflict",
+    "prior_sensitivity",
+    "relative_belief",
+    "sample_size",
+    "summary",
+]

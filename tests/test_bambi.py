@@ -32,14 +32,18 @@ def test_coefficients_intercept_contrast_and_factor(data):
 
     def exact(*rows):
         rows, law = np.array(rows, float), stats.multivariate_normal
-        return law.logpdf(0 * rows[:, 0], rows @ mean, rows @ cov @ rows.T) - law.logpdf(0 * rows[:, 0], cov=rows @ rows.T)
+        return law.logpdf(0 * rows[:, 0], rows @ mean, rows @ cov @ rows.T) - law.logpdf(
+            0 * rows[:, 0], cov=rows @ rows.T
+        )
 
     rows = assess(idata, model, ["Intercept", "x", "g"], ref_vals=0)
     assert list(rows["quantity"].values) == ["Intercept", "x", "g[b]", "g[c]", "g[d]"]
     check_log_rb(rows, [exact([1, *-predictors.mean(axis=0)]), *map(exact, np.eye(5)[1:])])
     assert set(rows["note"].values) == {""}
     levels = model.backend.model["g"]
-    check_log_rb(assess(idata, model, {"c - b": levels[1] - levels[0]}, ref_vals=0), exact([0, 0, -1, 1, 0]))
+    check_log_rb(
+        assess(idata, model, {"c - b": levels[1] - levels[0]}, ref_vals=0), exact([0, 0, -1, 1, 0])
+    )
     check_log_rb(assess(idata, model, "g", rb.concentration), exact(*np.eye(5)[2:]))
     with pytest.raises(ValueError, match="pass the Bambi model"):
         assess(idata, model.backend.model, "x")
@@ -57,7 +61,8 @@ def test_group_level_sd_of_zero(data, noncentered):
         return stats.multivariate_normal.logpdf(data["y"], cov=np.eye(48) + 1 + sd**2 * same)
 
     total = log_integral(
-        lambda s: np.vectorize(log_marginal)(np.exp(s)) + stats.norm.logpdf(s, -0.5, 0.5), np.linspace(-4, 3, 201)
+        lambda s: np.vectorize(log_marginal)(np.exp(s)) + stats.norm.logpdf(s, -0.5, 0.5),
+        np.linspace(-4, 3, 201),
     )
     check_log_rb(assess(idata, model, "1|g_sigma", ref_vals=0), log_marginal(0) - total, 0.05)
 

@@ -46,16 +46,26 @@ def test_missing_free_variable():
 
 
 @pytest.mark.parametrize(
-    "selection", [{"draw": slice(None, None, 3)}, {"draw": slice(400, None)}, {"chain": [2]}, {"chain": 1}]
+    "selection",
+    [{"draw": slice(None, None, 3)}, {"draw": slice(400, None)}, {"chain": [2]}, {"chain": 1}],
 )
 def test_thinned_and_sliced_fits(idata, selection):
-    check_log_rb(assess(idata.sel(selection) if hasattr(idata, "children") else idata.sel(**selection), regression(), ref_vals=0), EXACT)
+    check_log_rb(
+        assess(
+            idata.sel(selection) if hasattr(idata, "children") else idata.sel(**selection),
+            regression(),
+            ref_vals=0,
+        ),
+        EXACT,
+    )
 
 
 def test_reloaded_file_gives_the_same_result(idata, tmp_path):
     idata.to_netcdf(tmp_path / "fit.nc")
     reloaded = az.from_netcdf(tmp_path / "fit.nc")
-    assert assess(reloaded, regression(), ref_vals=0).identical(assess(idata, regression(), ref_vals=0))
+    assert assess(reloaded, regression(), ref_vals=0).identical(
+        assess(idata, regression(), ref_vals=0)
+    )
 
 
 @pytest.mark.parametrize("sampler", ["pymc", "nutpie", "numpyro", "smc", "metropolis"])
@@ -107,7 +117,9 @@ def test_predictive_quantities(idata):
     with regression() as model:
         new = pm.Normal.dist(model["a"] + 3 * model["lam"], 1)
         pm.Normal("future", model["a"] - 2 * model["lam"], 1)
-    rows = assess(idata, model, {"seen": model["y"][1], "new": new, "future": model["future"]}, ref_vals=0.5)
+    rows = assess(
+        idata, model, {"seen": model["y"][1], "new": new, "future": model["future"]}, ref_vals=0.5
+    )
     assert rows["predictive"].all()
     check_log_rb(rows, [predictive_log_rb(x, 0.5) for x in (X[1], 3, -2)])
     row = assess(idata, model, ref_vals=0)
@@ -118,7 +130,9 @@ def test_predictive_quantities(idata):
 def test_predictions_at_data_set_after_sampling(idata):
     model = regression()
     pm.set_data({"x": [3.0, -1.5]}, model=model)
-    check_log_rb(assess(idata, model, "y", ref_vals=1), [predictive_log_rb(x, 1) for x in (3, -1.5)])
+    check_log_rb(
+        assess(idata, model, "y", ref_vals=1), [predictive_log_rb(x, 1) for x in (3, -1.5)]
+    )
 
 
 def test_predicted_counts_and_a_deterministic_of_the_observations():
@@ -128,4 +142,6 @@ def test_predicted_counts_and_a_deterministic_of_the_observations():
     fit = exact_fit(rate=stats.gamma(12, scale=1 / 3.5))
     posterior, prior = stats.nbinom(12, 3.5 / 6.5), stats.nbinom(2, 0.5 / 3.5)
     check_log_rb(assess(fit, model, ref_vals=7), posterior.logpmf(7) - prior.logpmf(7))
-    check_log_rb(assess(fit, model, {"many": model["lam"] > 15}), posterior.logsf(15) - prior.logsf(15))
+    check_log_rb(
+        assess(fit, model, {"many": model["lam"] > 15}), posterior.logsf(15) - prior.logsf(15)
+    )

@@ -48,7 +48,10 @@ def test_delta_discretises_the_analysis(ref_val):
     idata, model, posterior, prior = normal_means([0.5, 0.2])
     row = assess(idata, model, ref_vals=ref_val, delta=0.125)
     centres = ref_val + 0.25 * np.arange(-40, 41)
-    after, before = (np.array([log_mass(law, c - 0.125, c + 0.125) for c in centres]) for law in (posterior, prior))
+    after, before = (
+        np.array([log_mass(law, c - 0.125, c + 0.125) for c in centres])
+        for law in (posterior, prior)
+    )
     log_rb = after - before
     check_log_rb(row, log_rb[40])
     check(row, "strength", np.exp(after[log_rb <= log_rb[40]]).sum())
@@ -92,7 +95,9 @@ def test_change_point_is_summed_over_exactly():
     mass = special.softmax((special.gammaln(shapes) - shapes * np.log(rates)).sum(axis=1))
     rng = np.random.default_rng(1)
     index = rng.choice(29, (4, 1000), p=mass)
-    idata = container(posterior={"lam": places[index], "rate": rng.gamma(shapes[index]) / rates[index]})
+    idata = container(
+        posterior={"lam": places[index], "rate": rng.gamma(shapes[index]) / rates[index]}
+    )
     row = assess(idata, model, ref_vals=10)
     check_log_rb(row, np.log(29 * mass[9]))
     check(row, "strength", mass[mass <= mass[9]].sum())
@@ -127,7 +132,9 @@ def test_estimate_outside_the_posterior_under_prior_data_conflict():
     row = assess(exact_fit(lam=stats.norm(5, 0.5**0.5)), model)
     check(row, "lrse", 10.0)
     half_width = np.sqrt(50 + np.log(2))
-    np.testing.assert_allclose(row["plausible_region"], [[10 - half_width, 10 + half_width]], atol=0.01)
+    np.testing.assert_allclose(
+        row["plausible_region"], [[10 - half_width, 10 + half_width]], atol=0.01
+    )
 
 
 def test_estimate_on_the_edge_and_a_bound_that_the_data_rule_out():
@@ -168,7 +175,9 @@ def test_quantities_that_the_data_do_not_inform():
         pm.Normal("y", a.sum(), 1, observed=1.0)
         free = pm.Gamma("free", 2, 1)
     cov = np.linalg.inv(np.eye(2) + 1)
-    idata = exact_fit(a=lambda rng, n: rng.multivariate_normal(cov.sum(1), cov, n), free=stats.gamma(2))
+    idata = exact_fit(
+        a=lambda rng, n: rng.multivariate_normal(cov.sum(1), cov, n), free=stats.gamma(2)
+    )
     rows = assess(idata, model, {"unidentified": a[0] - a[1], "unused": free}, ref_vals=1)
     assert list(rows["status"].values) == ["uninformed"] * 2
     assert np.isnan(rows["lrse"]).all()
@@ -211,8 +220,17 @@ def test_many_group_effects_together(hypothesis):
     cov = np.linalg.inv(np.eye(81) + design.T @ design / 0.36)
     mean = cov @ design.T @ y / 0.36
     draws = np.random.default_rng(1).multivariate_normal(mean, cov, (4, 1000))
-    rows = assess(container(posterior={"centre": draws[..., 0], "z": draws[..., 1:]}), model, ref_vals=hypothesis)
-    posterior, prior = stats.norm(design @ mean, np.diag(design @ cov @ design.T) ** 0.5), stats.norm(0, 2**0.5)
-    exact = posterior.logpdf(0) - prior.logpdf(0) if hypothesis == 0 else posterior.logsf(0) + np.log(2)
+    rows = assess(
+        container(posterior={"centre": draws[..., 0], "z": draws[..., 1:]}),
+        model,
+        ref_vals=hypothesis,
+    )
+    posterior, prior = (
+        stats.norm(design @ mean, np.diag(design @ cov @ design.T) ** 0.5),
+        stats.norm(0, 2**0.5),
+    )
+    exact = (
+        posterior.logpdf(0) - prior.logpdf(0) if hypothesis == 0 else posterior.logsf(0) + np.log(2)
+    )
     check_log_rb(rows, exact, 0.15)
     assert np.median(rows["log_rb_mcse"]) < 0.03

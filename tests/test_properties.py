@@ -33,14 +33,20 @@ def test_the_conclusions_agree_and_survive_a_monotone_transform(seed):
     low, high = rows["region"].isel(piece=0).transpose("end", "quantity", "ci_prob").values
     assert (np.diff(low) < 0).all() and (np.diff(high) > 0).all()
     assert ((low[:, 0] < rows["lrse"]) & (rows["lrse"] < high[:, 0])).all()
-    np.testing.assert_allclose(posterior.cdf(high[0]) - posterior.cdf(low[0]), [0.1, 0.5, 0.95], atol=0.01)
+    np.testing.assert_allclose(
+        posterior.cdf(high[0]) - posterior.cdf(low[0]), [0.1, 0.5, 0.95], atol=0.01
+    )
     # The reference value is in a region just when its strength says so.
-    assert list((low[0] < ref_val) & (ref_val < high[0])) == list(rows["strength"].values[0] > [0.9, 0.5, 0.05])
+    assert list((low[0] < ref_val) & (ref_val < high[0])) == list(
+        rows["strength"].values[0] > [0.9, 0.5, 0.05]
+    )
     for name in ("log_rb", "strength", "log_rb_max", "plausible_prob"):
         values, errors = rows[name].values, rows[f"{name}_mcse"].values
         assert (abs(values - values[0]) <= 4 * np.hypot(errors, errors[0])).all(), name
     ratio = rows.isel(quantity=0).dropna("point", subset=["grid"])
-    assert np.interp(ref_val, ratio["grid"], ratio["curve_log_rb"]) == pytest.approx(ratio["log_rb"].item(), abs=1e-6)
+    assert np.interp(ref_val, ratio["grid"], ratio["curve_log_rb"]) == pytest.approx(
+        ratio["log_rb"].item(), abs=1e-6
+    )
 
 
 def test_the_same_seed_gives_the_same_result():
@@ -62,7 +68,12 @@ def test_errors_cover_the_truth_in_the_bulk():
         row = assess(idata, model, ref_vals=1, random_seed=seed)
         x = posterior.ppf(np.linspace(0, 1, 20001)[1:-1]) if seed == 0 else x
         curve, log_rb = (posterior.logpdf(at) - prior.logpdf(at) for at in (x, 1))
-        exact = {"log_rb": log_rb, "strength": np.mean(curve <= log_rb), "plausible_prob": np.mean(curve > 0), "lrse": 1.8}
+        exact = {
+            "log_rb": log_rb,
+            "strength": np.mean(curve <= log_rb),
+            "plausible_prob": np.mean(curve > 0),
+            "lrse": 1.8,
+        }
         scores.append([(row[name] - value) / row[f"{name}_mcse"] for name, value in exact.items()])
     for column in np.transpose(scores):
         assert_calibrated(column)
@@ -75,7 +86,9 @@ def test_errors_cover_the_truth_in_a_far_tail_and_at_a_bound():
         row = assess(idata, model, ref_vals=1, random_seed=seed)
         tail.append((row["log_rb"] - posterior.logpdf(1) + prior.logpdf(1)) / row["log_rb_mcse"])
         idata, model, posterior, prior = poisson_rates([9, 5], seed)
-        row = assess(idata, model, {"v": pm.math.log(model["lam"])}, rb.concentration, random_seed=seed)
+        row = assess(
+            idata, model, {"v": pm.math.log(model["lam"])}, rb.concentration, random_seed=seed
+        )
         bound.append((row["log_rb"] - posterior.logpdf(1) + prior.logpdf(1)) / row["log_rb_mcse"])
     assert_calibrated(tail)
     assert_calibrated(bound)

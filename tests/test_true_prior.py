@@ -31,7 +31,12 @@ def test_ordered_with_unequal_priors():
         x = pm.Normal("x", [0.8, 0], [1, 0.5], transform=transforms.ordered, initval=[-1, 1])
         pm.Deterministic("lam", x[0])
     check_by_savage_dickey(
-        model, lambda x: stats.norm.logpdf(x, 0.8) + stats.norm.logsf(x, 0, 0.5), np.linspace(-7, 4, 2001), 0, -0.3, 0.5
+        model,
+        lambda x: stats.norm.logpdf(x, 0.8) + stats.norm.logsf(x, 0, 0.5),
+        np.linspace(-7, 4, 2001),
+        0,
+        -0.3,
+        0.5,
     )
 
 
@@ -40,7 +45,12 @@ def test_an_ordered_child_changes_its_parents_prior():
         lam = pm.Normal("lam")
         pm.Normal("x", pt.stack([lam, 0]), 1, transform=transforms.ordered, initval=[-1, 1])
     check_by_savage_dickey(
-        model, lambda x: stats.norm.logpdf(x) + stats.norm.logcdf(-x / 2**0.5), np.linspace(-7, 7, 2001), 0, 0.6, 0.5
+        model,
+        lambda x: stats.norm.logpdf(x) + stats.norm.logcdf(-x / 2**0.5),
+        np.linspace(-7, 7, 2001),
+        0,
+        0.6,
+        0.5,
     )
 
 
@@ -63,14 +73,18 @@ def test_ten_ordered_cutpoints():
 def test_log_transform_on_a_normal():
     with pm.Model() as model:
         pm.Normal("lam", pm.Normal("mu"), 1, transform=transforms.log, initval=1)
-    check_by_savage_dickey(model, stats.norm(0, 2**0.5).logpdf, np.linspace(0, 9, 2001), 0.5, 1.0, 0.4)
+    check_by_savage_dickey(
+        model, stats.norm(0, 2**0.5).logpdf, np.linspace(0, 9, 2001), 0.5, 1.0, 0.4
+    )
 
 
 @pytest.mark.parametrize("constraint", [False, True])
 def test_potential_in_the_prior(constraint):
     with pm.Model() as model:
         lam, other = pm.Normal("lam"), pm.Normal("other", initval=1)
-        pm.Potential("tie", pt.switch(other > lam, 0, -np.inf) if constraint else -((lam - other) ** 2))
+        pm.Potential(
+            "tie", pt.switch(other > lam, 0, -np.inf) if constraint else -((lam - other) ** 2)
+        )
     tie = stats.norm.logsf if constraint else stats.norm(0, 1.5**0.5).logpdf
     x = np.linspace(-7, 7, 14001)
 
@@ -80,11 +94,22 @@ def test_potential_in_the_prior(constraint):
 
     def given(rng, n):
         lam = exact_draws(np.random.default_rng(0), n)
-        return stats.truncnorm(lam, np.inf).rvs(random_state=rng) if constraint else rng.normal(2 * lam / 3, 3**-0.5)
+        return (
+            stats.truncnorm(lam, np.inf).rvs(random_state=rng)
+            if constraint
+            else rng.normal(2 * lam / 3, 3**-0.5)
+        )
 
     idata = exact_fit(lam=exact_draws, other=given)
     check_by_savage_dickey(
-        model, lambda x: stats.norm.logpdf(x) + tie(x), x, 0, 0.4, 0.5, idata, potentials={"tie": "prior"}
+        model,
+        lambda x: stats.norm.logpdf(x) + tie(x),
+        x,
+        0,
+        0.4,
+        0.5,
+        idata,
+        potentials={"tie": "prior"},
     )
 
 
@@ -128,22 +153,30 @@ def test_circular_variable(angle):
         pm.VonMises("y", pm.VonMises("lam", 0, 0.5), 4, observed=angle)
     resultant = 0.5 + 4 * np.exp(1j * angle)
     idata = exact_fit(lam=lambda rng, n: rng.vonmises(np.angle(resultant), abs(resultant), n))
-    exact = stats.vonmises.logpdf(-2.5, abs(resultant), np.angle(resultant)) - stats.vonmises.logpdf(-2.5, 0.5)
+    exact = stats.vonmises.logpdf(
+        -2.5, abs(resultant), np.angle(resultant)
+    ) - stats.vonmises.logpdf(-2.5, 0.5)
     check_log_rb(assess(idata, model, ref_vals=-2.5), exact)
 
 
 def test_lkj_cholesky_cov():
     with pm.Model() as model:
-        _, corr, _ = pm.LKJCholeskyCov("chol", n=3, eta=2, sd_dist=pm.LogNormal.dist(0, 0.5, shape=3))
+        _, corr, _ = pm.LKJCholeskyCov(
+            "chol", n=3, eta=2, sd_dist=pm.LogNormal.dist(0, 0.5, shape=3)
+        )
         pm.Deterministic("lam", corr[1, 2])
-    check_by_savage_dickey(model, stats.beta(2.5, 2.5, -1, 2).logpdf, np.linspace(-1, 1, 2001), 0, 0.4, 0.25)
+    check_by_savage_dickey(
+        model, stats.beta(2.5, 2.5, -1, 2).logpdf, np.linspace(-1, 1, 2001), 0, 0.4, 0.25
+    )
 
 
 def test_lkj_corr():
     with pm.Model() as model:
         corr = pm.LKJCorr("corr", n=2, eta=2)
         pm.Deterministic("lam", corr[1, 0] if corr.ndim == 2 else corr[0])
-    check_by_savage_dickey(model, stats.beta(2, 2, -1, 2).logpdf, np.linspace(-1, 1, 2001), 0, 0.4, 0.25)
+    check_by_savage_dickey(
+        model, stats.beta(2, 2, -1, 2).logpdf, np.linspace(-1, 1, 2001), 0, 0.4, 0.25
+    )
 
 
 def test_dirichlet():
@@ -155,7 +188,9 @@ def test_dirichlet():
 def test_zero_sum_normal():
     with pm.Model() as model:
         pm.Deterministic("lam", pm.ZeroSumNormal("x", shape=4)[3])
-    check_by_savage_dickey(model, stats.norm(0, 0.75**0.5).logpdf, np.linspace(-6, 6, 2001), 0, 0.7, 0.4)
+    check_by_savage_dickey(
+        model, stats.norm(0, 0.75**0.5).logpdf, np.linspace(-6, 6, 2001), 0, 0.7, 0.4
+    )
 
 
 @pytest.mark.parametrize(
@@ -170,7 +205,9 @@ def test_zero_sum_normal():
         ),
         (lambda: pm.CustomDist("lam", logp=lambda x: -(x**4)), lambda x: -(x**4), -4),
         (
-            lambda: pm.CustomDist("lam", logp=lambda x: -abs(x), random=lambda rng, size: rng.laplace(size=size)),
+            lambda: pm.CustomDist(
+                "lam", logp=lambda x: -abs(x), random=lambda rng, size: rng.laplace(size=size)
+            ),
             stats.laplace.logpdf,
             -60,
         ),
@@ -196,7 +233,9 @@ def test_imputed_data_initval_and_nested_names():
         mu = pm.Normal("mu", initval=0.3)
         pm.Normal("y", mu, 1, observed=np.array([0.5, np.nan, 1.1, 0.2]))
     idata, posterior = sample(model), stats.norm(0.45, 0.5)
-    check_log_rb(assess(idata, model, "inner::mu", ref_vals=0), posterior.logpdf(0) - stats.norm.logpdf(0))
+    check_log_rb(
+        assess(idata, model, "inner::mu", ref_vals=0), posterior.logpdf(0) - stats.norm.logpdf(0)
+    )
     exact = stats.norm.logpdf(0, 0.45, 1.25**0.5) - stats.norm.logpdf(0, 0, 2**0.5)
     check_log_rb(assess(idata, model, "inner::y_unobserved", ref_vals=0), exact)
 
@@ -214,7 +253,10 @@ def test_pymc_dims():
     rows = assess(idata, model, "mu", ref_vals=0)
     assert list(rows["quantity"].values) == ["mu[a]", "mu[b]"]
     check_log_rb(rows, stats.norm.logpdf(0, [0.16, 0.8], 0.2**0.5) - stats.norm.logpdf(0))
-    total = log_integral(lambda s: stats.halfnorm.logpdf(s) + stats.norm.logpdf(0.5, 0, s), np.linspace(1e-3, 8, 4001))
+    total = log_integral(
+        lambda s: stats.halfnorm.logpdf(s) + stats.norm.logpdf(0.5, 0, s),
+        np.linspace(1e-3, 8, 4001),
+    )
     check_log_rb(assess(idata, model, {"s": scale * 2}, ref_vals=2), stats.norm.logpdf(0.5) - total)
 
 
@@ -225,10 +267,16 @@ def test_discrete_latent_variables():
         pm.Normal("y", means[pm.Bernoulli("z", 0.5, shape=6)], 0.7, observed=y)
 
     def log_likelihood(lam):
-        return np.logaddexp(stats.norm.logpdf(y, 0, 0.7), stats.norm.logpdf(y, lam[:, None], 0.7)).sum(axis=1)
+        return np.logaddexp(
+            stats.norm.logpdf(y, 0, 0.7), stats.norm.logpdf(y, lam[:, None], 0.7)
+        ).sum(axis=1)
 
-    total = log_integral(lambda x: log_likelihood(x) + stats.norm.logpdf(x, 1), np.linspace(-5, 7, 2001))
-    check_log_rb(assess(sample(model), model, ref_vals=1.2), log_likelihood(np.array([1.2]))[0] - total)
+    total = log_integral(
+        lambda x: log_likelihood(x) + stats.norm.logpdf(x, 1), np.linspace(-5, 7, 2001)
+    )
+    check_log_rb(
+        assess(sample(model), model, ref_vals=1.2), log_likelihood(np.array([1.2]))[0] - total
+    )
 
 
 def test_float32():
@@ -247,20 +295,33 @@ def test_gaussian_process():
         gp.marginal_likelihood("y", x, y, sigma=0.3)
 
     def log_joint(log_length, log_heights):
-        cov = np.exp(2 * log_heights[:, None, None] - (x - x.T) ** 2 / 2 / np.exp(2 * log_length)) + 0.090001 * np.eye(12)
+        cov = np.exp(
+            2 * log_heights[:, None, None] - (x - x.T) ** 2 / 2 / np.exp(2 * log_length)
+        ) + 0.090001 * np.eye(12)
         likelihood = -(np.linalg.slogdet(cov)[1] + np.linalg.inv(cov) @ y @ y) / 2
-        return likelihood + stats.norm.logpdf(log_length, 0, 0.7) + stats.norm.logpdf(log_heights, 0, 0.5)
+        return (
+            likelihood
+            + stats.norm.logpdf(log_length, 0, 0.7)
+            + stats.norm.logpdf(log_heights, 0, 0.5)
+        )
 
     grid = np.linspace(-3.5, 3.5, 141)
     null = log_integral(lambda h: log_joint(0, h), grid) - stats.norm.logpdf(0, 0, 0.7)
-    check_log_rb(assess(sample(model), model, ref_vals=1), null - log_double_integral(log_joint, grid, grid))
+    check_log_rb(
+        assess(sample(model), model, ref_vals=1), null - log_double_integral(log_joint, grid, grid)
+    )
 
 
 def test_scan():
     y = np.array([0.6, 0.5, 0.1, 0.3, 0.0])
     with pm.Model() as model:
         decay = pm.Beta("lam", 2, 2)
-        path, _ = pytensor.scan(lambda last, d: last * d, outputs_info=pt.constant(1.0, dtype="float64"), non_sequences=decay, n_steps=5)
+        path, _ = pytensor.scan(
+            lambda last, d: last * d,
+            outputs_info=pt.constant(1.0, dtype="float64"),
+            non_sequences=decay,
+            n_steps=5,
+        )
         pm.Normal("y", path, 0.3, observed=y)
     x = np.linspace(1e-6, 1 - 1e-6, 20001)
     likelihood = stats.norm.logpdf(y, x[:, None] ** np.arange(1, 6), 0.3).sum(axis=1)

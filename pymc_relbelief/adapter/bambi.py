@@ -31,7 +31,11 @@ class BambiModel:
         model = self._model
         if not model.auto_scale or model.family.name not in ("gaussian", "t"):
             return False
-        terms = [t for c in model.backend.distributional_components.values() for t in c.component.terms.values()]
+        terms = [
+            t
+            for c in model.backend.distributional_components.values()
+            for t in c.component.terms.values()
+        ]
         parts = [*terms, *(c.component for c in model.backend.constant_components.values())]
         return any(getattr(getattr(part, "prior", None), "auto_scale", False) for part in parts)
 
@@ -39,7 +43,11 @@ class BambiModel:
         """Yield each intercept's name, its coefficients' names and their predictors' means."""
         for built in self._model.backend.distributional_components.values():
             component = built.component
-            if component.intercept_term and component.common_terms and self._model.center_predictors:
+            if (
+                component.intercept_term
+                and component.common_terms
+                and self._model.center_predictors
+            ):
                 intercept, *names = (
                     term.alias or term.name
                     for term in (component.intercept_term, *component.common_terms.values())
@@ -63,7 +71,9 @@ class BambiModel:
             if all(name in posterior for name in (intercept, *names)):
                 stored, *terms = (self._in_model_order(posterior, n) for n in (intercept, *names))
                 shape = (*stored.shape[:2], -1, stored[0, 0].size)
-                coefficients = np.concatenate([term.values.reshape(shape) for term in terms], axis=2)
+                coefficients = np.concatenate(
+                    [term.values.reshape(shape) for term in terms], axis=2
+                )
                 changed[intercept] = stored + (means @ coefficients).reshape(stored.shape)
         for rv in self.pymc.free_RVs:
             effect = rv.name.removesuffix("_offset")

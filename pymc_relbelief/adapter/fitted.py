@@ -40,7 +40,9 @@ class FittedModel:
         return load_fit(self.view, self._groups, self._rng)
 
     def _draw_prior(self, names: tuple[str, ...], count: int) -> Prior:
-        return draw_prior(self.view.prior_only() if self._changed else self.view, names, count, self._rng)
+        return draw_prior(
+            self.view.prior_only() if self._changed else self.view, names, count, self._rng
+        )
 
     def is_predictive(self, quantity: Quantity) -> bool:
         """Whether the quantity involves an observed variable or a future observation."""

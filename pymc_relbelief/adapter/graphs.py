@@ -54,7 +54,9 @@ class _CoreShape(Op):
 
 @_vectorize_node.register(_CoreShape)
 def _vectorize_core_shape(op: _CoreShape, node: Apply, batch: Variable) -> Apply:
-    return pt.specify_shape(batch.shape[batch.ndim - node.inputs[0].ndim :], node.inputs[0].ndim).owner
+    return pt.specify_shape(
+        batch.shape[batch.ndim - node.inputs[0].ndim :], node.inputs[0].ndim
+    ).owner
 
 
 @node_rewriter([Shape, Shape_i])
@@ -124,7 +126,9 @@ def vectorize(
         name: pt.tensor(dtype=variable.dtype, shape=(None, *variable.type.shape))
         for name, variable in inputs.items()
     }
-    batched = vectorize_graph(_apply(outputs, [_PREPARE]), {inputs[name]: batches[name] for name in inputs})
+    batched = vectorize_graph(
+        _apply(outputs, [_PREPARE]), {inputs[name]: batches[name] for name in inputs}
+    )
     return _apply(batched, [_UNLOOP]), batches
 
 

@@ -29,7 +29,9 @@ def _fold(ufunc: np.ufunc) -> Callable[..., Array]:
 def _switch(condition: Array, if_true: Array, if_false: Array) -> Array:
     # Parameter checks nearly always pass, and then nothing needs copying.
     for chosen, taken in ((if_true, np.all), (if_false, lambda c: not np.any(c))):
-        if np.shape(chosen) == np.broadcast(condition, if_true, if_false).shape and taken(condition):
+        if np.shape(chosen) == np.broadcast(condition, if_true, if_false).shape and taken(
+            condition
+        ):
             return chosen
     return np.where(condition, if_true, if_false)
 

@@ -137,7 +137,9 @@ class LoopedProgram(Program):
     def __init__(self, inputs: Mapping[str, Variable], outputs: Sequence[Variable]) -> None:
         used = set(ancestors(outputs))
         self._inputs = {name: variable for name, variable in inputs.items() if variable in used}
-        self._function = pytensor.function(list(self._inputs.values()), outputs, trust_input=True, **COMPILE_KWARGS.get({}))
+        self._function = pytensor.function(
+            list(self._inputs.values()), outputs, trust_input=True, **COMPILE_KWARGS.get({})
+        )
         self._chunk, self._cost = 256, 4.0 * LOOP_COST
 
     def _run(self, arrays: Mapping[str, Array], *_: Any) -> list[Array]:  # type: ignore[override]

@@ -31,7 +31,9 @@ class Quantity:
     @property
     def kind(self) -> str:
         """What the type alone tells: "boolean", "discrete" or "continuous"."""
-        return {"b": "boolean", "f": "continuous"}.get(np.dtype(self.expression.dtype).kind, "discrete")
+        return {"b": "boolean", "f": "continuous"}.get(
+            np.dtype(self.expression.dtype).kind, "discrete"
+        )
 
 
 def variable_names(view: ModelView) -> list[str]:
@@ -61,7 +63,9 @@ def expression_quantity(view: ModelView, label: str, expression: Any) -> Quantit
         if variable.name in view.factors:
             raise ValueError(f"{label!r} uses the variable {variable.name} of a different model.")
     if loose := [
-        v for v in graph_inputs([expression]) if not (isinstance(v, Constant) or hasattr(v, "container"))
+        v
+        for v in graph_inputs([expression])
+        if not (isinstance(v, Constant) or hasattr(v, "container"))
     ]:
         raise ValueError(f"{label!r} depends on {loose[0]}, which is not a variable of the model.")
     dims = getattr(expression.type, "dims", None)
@@ -152,4 +156,6 @@ class QuantityFunction:
                 result[:, space.columns[name]] = flatten([part])
             return value, result
 
-        return Law(density, draws, quantity, gradient, quantity(draws.points), [*space.columns.values()])
+        return Law(
+            density, draws, quantity, gradient, quantity(draws.points), [*space.columns.values()]
+        )

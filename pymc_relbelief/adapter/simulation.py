@@ -113,7 +113,9 @@ class Simulator:
             states = [v for v in graph_inputs(graph.outputs) if isinstance(v, SharedVariable)]
             self._states = [pytensor.shared(np.random.default_rng(0)) for _ in states]
             graph.replace_all(list(zip(states, self._states, strict=True)), import_missing=True)
-            self._function = compile_random(list(given.values()), graph.outputs, **COMPILE_KWARGS.get({}))
+            self._function = compile_random(
+                list(given.values()), graph.outputs, **COMPILE_KWARGS.get({})
+            )
         reseed_rngs(self._states, int(rng.integers(2**32)))
         rows = [
             self._function(*(np.asarray(values[n][row], v.dtype) for n, v in given.items()))

@@ -76,8 +76,12 @@ class ModelView:
         self.omitted = omitted
         self.free = {rv.name: rv for rv in model.free_RVs if rv.name not in omitted}
         self.value_vars = {name: model.rvs_to_values[rv] for name, rv in self.free.items()}
-        self.factors = {v.name: v for v in (*self.free.values(), *model.observed_RVs, *model.potentials)}
-        self.prior_factors = [n for n in self.factors if n in self.free or self.is_prior_potential(n)]
+        self.factors = {
+            v.name: v for v in (*self.free.values(), *model.observed_RVs, *model.potentials)
+        }
+        self.prior_factors = [
+            n for n in self.factors if n in self.free or self.is_prior_potential(n)
+        ]
         self.likelihood_factors = [name for name in self.factors if name not in self.prior_factors]
         self._transform_program = cache(self._build_transform_program)
 
@@ -161,7 +165,9 @@ class ModelView:
 
         # An integer outside its support may be used as an index, so it is screened out first.
         integers = [n for n in space.names if not space.continuous[space.columns[n]].all()]
-        screen = graph.program([list(self.factors).index(n) for n in integers]) if integers else None
+        screen = (
+            graph.program([list(self.factors).index(n) for n in integers]) if integers else None
+        )
 
         def screened(function: Callable[[Array], list[Array]], points: Array) -> list[Array]:
             if screen is None:
@@ -199,7 +205,9 @@ class ModelView:
         result = dict(values)
         if transformed:
             # A draw that has rounded onto its bound is still a valid draw.
-            inside = {name: np.where(values[name] == 0, 1e-300, values[name]) for name in transformed}
+            inside = {
+                name: np.where(values[name] == 0, 1e-300, values[name]) for name in transformed
+            }
             arrays = self._transform_program(transformed, True)({**values, **inside})
             for name, array in zip(transformed, arrays, strict=True):
                 result[name] = np.nan_to_num(array, nan=np.nan, posinf=37, neginf=-37)

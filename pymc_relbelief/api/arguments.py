@@ -21,7 +21,9 @@ from pymc_relbelief.core.belief import Hypothesis
 def unknown_name(name: Any, known: Sequence[str], where: str) -> ValueError:
     """Build the error for a name that is not among the `known`, with the nearest ones."""
     near = difflib.get_close_matches(str(name), known, cutoff=0.5)
-    hint = f"Did you mean {' or '.join(map(repr, near))}?" if near else f"It has {list(known)[:20]}."
+    hint = (
+        f"Did you mean {' or '.join(map(repr, near))}?" if near else f"It has {list(known)[:20]}."
+    )
     return ValueError(f"{name!r} is not in {where}. {hint}")
 
 
@@ -42,7 +44,9 @@ def select_names(
         if not matches:
             raise unknown_name(name[negated:], known, where)
         excluded.update(matches) if negated else chosen.extend(matches)
-    selected = [n for n in dict.fromkeys(chosen or known if len(names) else []) if n not in excluded]
+    selected = [
+        n for n in dict.fromkeys(chosen or known if len(names) else []) if n not in excluded
+    ]
     if not selected:
         raise ValueError("var_names selects nothing.")
     return selected

@@ -20,12 +20,18 @@ from pymc_relbelief.api.request import Element, Request
 from pymc_relbelief.core.belief import Belief, Question
 from pymc_relbelief.core.diagnostics import convergence
 from pymc_relbelief.core.from_draws import Samples, assess_draws, guess_support
-from pymc_relbelief.core.laws import Array, Law
+from pymc_relbelief.core.laws import Law
 from pymc_relbelief.core.layout import Layout, find_layout
 from pymc_relbelief.core.scheduling import assess_elements, prior_draws
 from pymc_relbelief.core.support import Support, find_supports
 from pymc_relbelief.results.belief import GROUP, Row, merge, to_dataset
-from pymc_relbelief.results.containers import Container, find_group, fit_groups, get_group, set_group
+from pymc_relbelief.results.containers import (
+    Container,
+    find_group,
+    fit_groups,
+    get_group,
+    set_group,
+)
 
 MAX_VECTOR = 200
 SIMULATIONS = 200_000
@@ -91,7 +97,9 @@ class _Job:
             for quantity in quantities:
                 _check_vector(quantity.name, fitted.shape(quantity))
             quantities = [distance_from_zero(quantity) for quantity in quantities]
-        selected = [self.request.elements(q.name, fitted.shape(q), q.dims, q.coords) for q in quantities]
+        selected = [
+            self.request.elements(q.name, fitted.shape(q), q.dims, q.coords) for q in quantities
+        ]
         total = self._start(selected)
         rows = []
         for quantity, elements in zip(quantities, selected, strict=True):
@@ -105,16 +113,24 @@ class _Job:
             rows = [replace(row, note=f"{row.note} {BAMBI_NOTE}".strip()) for row in rows]
         return rows
 
-    def from_stored_draws(self, idata: Container, var_names: Any, filter_vars: str | None) -> list[Row]:
+    def from_stored_draws(
+        self, idata: Container, var_names: Any, filter_vars: str | None
+    ) -> list[Row]:
         if isinstance(var_names, Mapping):
-            raise TypeError("Expressions need the model: pass model=, or call inside `with model:`.")
+            raise TypeError(
+                "Expressions need the model: pass model=, or call inside `with model:`."
+            )
         posterior = with_sample_dims(get_group(idata, "posterior", ""))
         cure = "Pass model=, call inside `with model:`, or add draws from the prior to idata."
         prior = with_sample_dims(get_group(idata, "prior", cure))
         if posterior.attrs.get("modeling_interface") == "bambi" and "Intercept" in posterior:
             # Bambi's prior group holds the centred intercept, and its posterior the uncentred one.
-            prior = prior.drop_vars([n for n in prior if str(n).endswith("Intercept") and "|" not in str(n)])
-        names = select_names(var_names, [*map(str, posterior.data_vars)], filter_vars, "the posterior")
+            prior = prior.drop_vars(
+                [n for n in prior if str(n).endswith("Intercept") and "|" not in str(n)]
+            )
+        names = select_names(
+            var_names, [*map(str, posterior.data_vars)], filter_vars, "the posterior"
+        )
         selected, arrays = [], []
         for name in names:
             if name not in prior:
@@ -122,7 +138,9 @@ class _Job:
             dims = [dim for dim in posterior[name].dims if dim not in ("chain", "draw")]
             coords = {dim: posterior.indexes[dim] for dim in dims if dim in posterior.indexes}
             try:
-                matched = prior[name].sel({d: c for d, c in coords.items() if not c.equals(prior.indexes[d])})
+                matched = prior[name].sel(
+                    {d: c for d, c in coords.items() if not c.equals(prior.indexes[d])}
+                )
                 matched = matched.transpose("chain", "draw", *dims)
             except (KeyError, ValueError) as error:
                 raise ValueError(f"{name} has other coordinates in the prior group.") from error
@@ -159,10 +177,16 @@ class _Job:
             elements, questions, posterior.values, prior.values, strict=True
         ):
             with _naming(element.label):
-                support = Support(0.0) if self.request.distance else guess_support(after, before, question)
+                support = (
+                    Support(0.0)
+                    if self.request.distance
+                    else guess_support(after, before, question)
+                )
                 layouts.append(find_layout(after, before, prior.chains, kind, support, question))
         rows = []
-        for index, (belief, needed) in enumerate(assess_draws(posterior, prior, layouts, questions, self.rng)):
+        for index, (belief, needed) in enumerate(
+            assess_draws(posterior, prior, layouts, questions, self.rng)
+        ):
             mixing = convergence(posterior.values[index], posterior.chains)
             row = self._row(elements[index], kind, layouts[index], questions[index], belief, mixing)
             note = f"About {needed:,} prior draws are needed; there are {prior.values.shape[1]:,}."
@@ -181,7 +205,9 @@ class _Job:
         if kind == "boolean" and (gap := margin(expression)) is not None:
             # An event is a continuous margin being positive, unless ties at zero have mass.
             margins = fitted.laws(gap, index, count)
-            if all(np.array_equal(m.values > 0, e.values) for m, e in zip(margins, laws, strict=True)):
+            if all(
+                np.array_equal(m.values > 0, e.values) for m, e in zip(margins, laws, strict=True)
+            ):
                 expression, laws, measured = gap, margins, "margin"
         posterior, prior = laws
         supports = [Support()] * len(index)
@@ -191,7 +217,9 @@ class _Job:
         for i, element in enumerate(elements):
             with _naming(element.label):
                 values = (np.ascontiguousarray(law.values[:, i]) for law in laws)
-                layouts.append(find_layout(*values, prior.draws.chains, measured, supports[i], questions[i]))
+                layouts.append(
+                    find_layout(*values, prior.draws.chains, measured, supports[i], questions[i])
+                )
 
         non_centred: Callable[[], tuple[Law, Law] | None]
         non_centred = cache(lambda: fitted.non_centred_laws(expression, index, count))
@@ -208,7 +236,13 @@ class _Job:
         return rows
 
     def _row(
-        self, element: Element, kind: Any, layout: Layout, question: Question, belief: Belief, mixing: str
+        self,
+        element: Element,
+        kind: Any,
+        layout: Layout,
+        question: Question,
+        belief: Belief,
+        mixing: str,
     ) -> Row:
         """Label a belief. Trouble in the sampling outranks what the estimator has to say."""
         trouble = self.sampler_status if mixing == "ok" else mixing

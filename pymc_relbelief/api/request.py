@@ -82,11 +82,15 @@ class Request:
         for argument, given in (("ref_vals", self._ref_vals), ("delta", self._deltas)):
             for key in given:
                 if key is not None and key not in known:
-                    raise unknown_name(key, list(known), f"var_names, but it is a key of {argument}")
+                    raise unknown_name(
+                        key, list(known), f"var_names, but it is a key of {argument}"
+                    )
         for dim in self.coords.keys() - self._seen_dims:
             raise ValueError(f"coords names {dim!r}, which is not a dimension of these quantities.")
         if not labels or len(set(labels)) < len(labels):
-            raise ValueError("The quantities need unique labels, and at least one must be selected.")
+            raise ValueError(
+                "The quantities need unique labels, and at least one must be selected."
+            )
 
     def question(self, element: Element, kind: str) -> Question:
         """Return what is asked of one element."""

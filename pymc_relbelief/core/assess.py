@@ -22,8 +22,8 @@ from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.layout import Layout, check_prior_mass
 from pymc_relbelief.core.paths import axis_lines, lines_to_bound, rays, regression_lines
-from pymc_relbelief.core.valley import Valley, find_valley
 from pymc_relbelief.core.umbrella import Destination, pull
+from pymc_relbelief.core.valley import Valley, find_valley
 
 PULL_MCSE = 0.03  # an error above this is worth the cost of moving the draws
 NO_CURVE = np.zeros(0, dtype=int)
@@ -59,7 +59,9 @@ def assess(
         before = prior.with_curve(before)
         sizes = [effective_size(law.values, law.draws.chains) for law in laws]
         method = "+".join(dict.fromkeys(posterior.methods + prior.methods))
-        comparison = Comparison(grid, after, before, after.over(before), (sizes[0], sizes[1]), method)
+        comparison = Comparison(
+            grid, after, before, after.over(before), (sizes[0], sizes[1]), method
+        )
         belief = conclude(comparison, question)
         if singular:
             return replace(belief, status="singular")
@@ -129,10 +131,22 @@ class _Side:
             estimate = found
         if self.layout.smooth:
             found = self._run(law, self._path_sources(law), key, grid.bulk_columns, "lines")
+            found = self._sharpen(found) if key and grid.null_cells is None else found
             found = found.trusted_only(~_unseen_atoms(law, grid, self.layout.atoms))
             estimate = found.improved_by(estimate) if grid.bound_side else _prefer(found, estimate)
         self.methods = self.methods or ["counts"]
         return estimate
+
+    def _sharpen(self, estimate: Estimate) -> Estimate:
+        """Spend more on a point alone: that is cheaper, and other paths may suit it better."""
+        (column,) = self.grid.null_columns
+        if not estimate.trusted[column] or estimate.mcse[column] < 2 * self.effort.target_mcse:
+            return estimate
+        point = replace(self, grid=self.grid.on_nodes(np.zeros(0), self.grid.bulk))
+        key = point.grid.null_columns
+        found = point._run(self.law, point._path_sources(self.law), key, NO_CURVE, "lines")[key]
+        better = found.trusted[0] and found.mcse[0] < 0.8 * estimate.mcse[column]
+        return estimate.corrected_by(column, found) if better else estimate
 
     def _run(
         self, law: ScalarLaw, sources: Iterator[Source] | list[Source], key: list[int],
@@ -151,7 +165,7 @@ class _Side:
         yield on_paths(law, regression_lines(law), self.grid, tilt, probe)
         for paths in axis_lines(law):
             yield on_paths(law, paths, self.grid, tilt, probe)
-        if tilt is None and law is self.bound_law and self._valley:
+        if tilt is None and law is self.bound_law and len(self.grid.edges) > 2 and self._valley:
             yield on_paths(law, rays(law, self._valley), self.grid, tilt, probe)
 
     @cached_property
@@ -194,7 +208,9 @@ class _Side:
     def with_null(self, estimate: Estimate) -> Estimate:
         """Move draws to the hypothesis, or out of it, if too few of them are there."""
         grid = self.grid
-        if not grid.null_columns or (not self.leader and is_singular(grid, estimate, self.law.values)):
+        if not grid.null_columns or (
+            not self.leader and is_singular(grid, estimate, self.law.values)
+        ):
             return estimate
         column = min(grid.null_columns, key=lambda each: estimate.log[each])
         if estimate.trusted[column] and estimate.mcse[column] < PULL_MCSE:

@@ -37,7 +37,13 @@ def conclude(comparison: Comparison, question: Question) -> Belief:
     status = "bound" if question.hypothesis and np.isnan(evidence.log_bf) else "ok"
     regions = tuple(Region() for _ in question.ci_probs)
     belief = Belief(
-        evidence, Inferences(), _curve(comparison, fine), regions, Region(), comparison.method, status
+        evidence,
+        Inferences(),
+        _curve(comparison, fine),
+        regions,
+        Region(),
+        comparison.method,
+        status,
     )
 
     bulk = ratio[grid.bulk_columns]
@@ -52,7 +58,9 @@ def conclude(comparison: Comparison, question: Question) -> Belief:
     if ranking is None or unresolved.sum() > MAX_UNRESOLVED:
         status = "unresolved" if status == "ok" else status
         strength = _strength(comparison, question, evidence, null, None, unresolved)
-        return replace(belief, inferences=Inferences(*strength), status=status, lrse_status="beyond")
+        return replace(
+            belief, inferences=Inferences(*strength), status=status, lrse_status="beyond"
+        )
 
     def region(threshold: float, content: float) -> Region:
         intervals = np.zeros((0, 2))
@@ -90,8 +98,12 @@ def _curve(comparison: Comparison, fine: FineCurve | None) -> Curve:
         return fine.stored(grid)
     items = comparison.ratio[grid.item_columns]
     log_rb, mcse = (np.where(items.trusted, values, np.nan) for values in (items.log, items.mcse))
-    masses = (np.exp(law.log[grid.item_columns]) for law in (comparison.prior, comparison.posterior))
-    discrete = Curve(grid.item_values.astype(float), log_rb, mcse, *masses, np.ones(len(mcse), bool))
+    masses = (
+        np.exp(law.log[grid.item_columns]) for law in (comparison.prior, comparison.posterior)
+    )
+    discrete = Curve(
+        grid.item_values.astype(float), log_rb, mcse, *masses, np.ones(len(mcse), bool)
+    )
     if fine is None:
         return discrete
     continuous = fine.stored(grid)
@@ -203,5 +215,7 @@ def _item_pieces(grid: Grid, inside: Array, fine: FineCurve | None) -> Array:
         adjacent = inside[1:] & inside[:-1] & (np.diff(values) == 1) & (fine is None)
         first = np.flatnonzero(inside & ~np.r_[False, adjacent][: len(values)])
         last = np.flatnonzero(inside & ~np.r_[adjacent, False][: len(values)])
-    pieces = np.column_stack([values[first], values[last]]) + np.array([-1, 1]) * grid.item_half_width
+    pieces = (
+        np.column_stack([values[first], values[last]]) + np.array([-1, 1]) * grid.item_half_width
+    )
     return np.clip(pieces, *_item_range(grid))

@@ -67,7 +67,9 @@ def on_paths(
             evaluations += positions.size
             return along(path, positions)
 
-        terms = conditional_terms(fit_panels(evaluate, len(rows), reach, tilt), len(rows), grid.edges)
+        terms = conditional_terms(
+            fit_panels(evaluate, len(rows), reach, tilt), len(rows), grid.edges
+        )
         terms.values[:, unreached] = 0
         return terms.with_sums(grid.null_groups), evaluations
 
@@ -197,7 +199,9 @@ def refine(
         total = whole_rounds(law.draws, wanted)
         if total <= 1.2 * done:
             break
-        parts = [pilot.source(order[i : min(i + batch, total)])[0] for i in range(done, total, batch)]
+        parts = [
+            pilot.source(order[i : min(i + batch, total)])[0] for i in range(done, total, batch)
+        ]
         terms, done = Terms.stack([terms, *parts]), total
     return average(terms, order[:done], law.draws.chains, key)
 

@@ -71,6 +71,17 @@ class Estimate:
             left.trusted & right.trusted,
         )
 
+    def corrected_by(self, column: int, better: "Estimate") -> "Estimate":
+        """Replace one entry, and move the others as far as their errors go with its error."""
+        own = self.noise[:, column]
+        slopes = np.nan_to_num(own @ self.noise / (own @ own))
+        noise = self.noise + (better.noise[:, 0] - own)[:, None] * slopes
+        gain = np.mean(self.noise**2 - noise**2, axis=0)
+        mcse = np.sqrt(np.maximum(self.mcse**2 - gain, np.mean(noise**2, axis=0)))
+        mcse[column] = better.mcse[0]
+        log = self.log + (better.log[0] - self.log[column]) * slopes
+        return Estimate(log, mcse, noise, self.trusted)
+
     def trusted_only(self, where: Array) -> "Estimate":
         """Withdraw trust outside `where`."""
         return replace(self, trusted=self.trusted & where)

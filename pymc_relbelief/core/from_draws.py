@@ -31,7 +31,9 @@ def guess_support(posterior: Array, prior: Array, question: Question) -> Support
     candidates = [question.hypothesis.low] if question.hypothesis and point else []
     bounds = []
     for side, decile in ((-1, ordered[len(ordered) // 10]), (1, ordered[-1 - len(ordered) // 10])):
-        extreme = max(side * prior.min(), side * prior.max(), side * posterior.min(), side * posterior.max())
+        extreme = max(
+            side * prior.min(), side * prior.max(), side * posterior.min(), side * posterior.max()
+        )
         tail = extreme - side * decile
         # An unbounded tail would thin out over a range that is long next to the gap.
         near = [c for c in (*candidates, 0.0, 1.0, -1.0) if 0 <= side * c - extreme <= 0.1 * tail]
@@ -104,7 +106,11 @@ def _columns(fit: RatioFit, grid: Grid) -> tuple[Estimate, Estimate, Estimate]:
         )
     )
     ratio = after.over(before)
-    return after, before, Estimate.join([ratio[: grid.cells], fit.log_rb, ratio[2 * grid.cells - 1 :]])
+    return (
+        after,
+        before,
+        Estimate.join([ratio[: grid.cells], fit.log_rb, ratio[2 * grid.cells - 1 :]]),
+    )
 
 
 def _with_continuous_part(

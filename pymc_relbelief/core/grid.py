@@ -156,13 +156,19 @@ def make_grid(
     if point is not None:
         half = max(1e-6 * spread, 1e-12 * abs(point))
         nodes = np.append(nodes[np.abs(nodes - point) > 0.04 * spread], point)
-        fixed = np.append(fixed[fixed != point], [point - half, point + half] if narrow_cell else [])
+        fixed = np.append(
+            fixed[fixed != point], [point - half, point + half] if narrow_cell else []
+        )
     nodes = np.unique(nodes)
     own_edge = (nodes != point) | (not narrow_cell)
     if item_half_width:  # of the nodes, only those that grade a far cell are still needed
         near = np.abs(nodes[:, None] - focus).min(axis=1, initial=np.inf) < 3.1 * spread
         helpers = nodes[near & ((nodes < levels[0]) | (nodes > levels[-1]))] if len(levels) else []
-        edges, nodes, own_edge = np.unique(np.concatenate([fixed, helpers])), nodes[:0], own_edge[:0]
+        edges, nodes, own_edge = (
+            np.unique(np.concatenate([fixed, helpers])),
+            nodes[:0],
+            own_edge[:0],
+        )
     else:
         edges = np.unique(np.concatenate([fixed, nodes[own_edge]]))
     node_columns = np.searchsorted(edges, nodes) + own_edge * (len(edges) + 1)
@@ -212,7 +218,9 @@ def _nodes(levels: Array, widen: tuple[float, float]) -> tuple[Array, float]:
     # Fill the gaps between modes.
     gaps = np.diff(nodes)
     wide = np.flatnonzero(gaps > 3.5 * np.sort(gaps)[len(gaps) // 2])
-    fill = (nodes[wide, None] + gaps[wide, None] * [0.04, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.96]).ravel()
+    fill = (
+        nodes[wide, None] + gaps[wide, None] * [0.04, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.96]
+    ).ravel()
     nodes = np.sort(np.concatenate([nodes, *outer, fill, levels[[0, -1]]]))
     return nodes[np.r_[True, np.diff(nodes) > 1e-3 * spread]], spread
 

@@ -83,8 +83,10 @@ class ScalarLaw:
         if dimension > MAX_DIFFERENCED:
             slopes = self.quantity_gradient(points)[1]
         else:
-            nudges = 1e-5 * (points.std(axis=0) + 1e-8)
-            moved = points[:, None] + np.vstack([np.diag(nudges * self.density.continuous), 0 * nudges])
+            nudges = 1e-5 * points.std(axis=0) + 1e-11 * np.abs(points).mean(axis=0) + 1e-13
+            moved = points[:, None] + np.vstack(
+                [np.diag(nudges * self.density.continuous), 0 * nudges]
+            )
             values = self.quantity(moved.reshape(-1, dimension)).reshape(count, -1)
             changes = values[:, :-1] - values[:, -1:]
             slopes = changes / nudges * (np.abs(changes) > 1e-14 * np.abs(values[:, -1:]))

@@ -43,7 +43,12 @@ class Layout:
 
 
 def find_layout(
-    posterior: Array, prior: Array, prior_chains: int, kind: str, support: Support, question: Question
+    posterior: Array,
+    prior: Array,
+    prior_chains: int,
+    kind: str,
+    support: Support,
+    question: Question,
 ) -> Layout:
     """Classify a quantity whose type is "continuous", "discrete", "boolean" or "margin"."""
     for name, values in (("posterior", posterior), ("prior", prior)):
@@ -111,7 +116,9 @@ def _discrete_values(posterior: Array, prior: Array, kind: str, question: Questi
     hypothesis = null_set(question)
     if hypothesis and hypothesis.is_point:
         if kind == "discrete" and hypothesis.low != round(hypothesis.low):
-            raise ValueError(f"the reference value {hypothesis.low:g} is outside its integer support")
+            raise ValueError(
+                f"the reference value {hypothesis.low:g} is outside its integer support"
+            )
         values = _merge(np.append(values, hypothesis.low))
     return values
 
@@ -135,7 +142,9 @@ def check_prior_mass(grid: Grid, prior: Estimate, posterior: Estimate) -> None:
     """Refuse a hypothesis to which the prior, followed as far as it goes, gives nothing."""
     if not grid.null_columns or grid.bound_side:
         return
-    empty = np.isneginf(prior.log[grid.null_columns]) & np.isneginf(posterior.log[grid.null_columns])
+    empty = np.isneginf(prior.log[grid.null_columns]) & np.isneginf(
+        posterior.log[grid.null_columns]
+    )
     if empty[0]:
         raise ValueError("the hypothesis is outside its support: no prior mass was found there")
     if empty[-1]:

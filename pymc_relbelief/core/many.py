@@ -49,7 +49,9 @@ def separate(law: Law) -> Separation | None:
         if owners.min() < 0 or len(np.unique(owners)) < len(owners):
             continue
         # A factor's dependence can switch off at a point, so look at a few.
-        found = [_owners(law.density.factors, p[None], axes[owners], scale) for p in law.draws.thinned(3)]
+        found = [
+            _owners(law.density.factors, p[None], axes[owners], scale) for p in law.draws.thinned(3)
+        ]
         factor_owners = np.max(found, axis=0)
         if np.all((found == factor_owners) | np.equal(found, NOBODY)) and np.min(found) > SEVERAL:
             owned = np.flatnonzero(factor_owners >= 0)
@@ -122,12 +124,16 @@ def _estimate_jointly(
     while True:
         step = max(PATHS_AT_ONCE // len(active), REPLICATES)
         for start in range(done, total, step):
-            found = _joint_terms(law, separation, active, grids, order[start : min(start + step, total)])
+            found = _joint_terms(
+                law, separation, active, grids, order[start : min(start + step, total)]
+            )
             for element, part in zip(active, found, strict=True):
                 terms[element].append(part)
         for element in active:
             terms[element] = [Terms.stack(terms[element])] if done else terms[element]
-        errors = np.sqrt([terms[e][0].relative_variance()[grids[e].key_columns].max() / total for e in active])
+        errors = np.sqrt(
+            [terms[e][0].relative_variance()[grids[e].key_columns].max() / total for e in active]
+        )
         done, total = total, whole_rounds(law.draws, 4 * total)
         lines = (total - done) * EVALUATIONS_PER_PATH
         work -= lines * law.density.cost
@@ -165,7 +171,9 @@ def _shared_prior(
     densities, nulls = estimate[shared.cells : 2 * shared.cells - 1], estimate[shared.null_columns]
     results = []
     for grid in grids:
-        at_edges = densities.interpolate(np.interp(grid.edges, shared.edges, np.arange(len(shared.edges))))
+        at_edges = densities.interpolate(
+            np.interp(grid.edges, shared.edges, np.arange(len(shared.edges)))
+        )
         # Only the hypothesis needs a prior mass; the other cells' entries are never read.
         cells = (nulls if len(nulls.log) else densities)[np.zeros(grid.cells, dtype=int)]
         if len(grid.limit_columns):
@@ -185,7 +193,15 @@ def assess_many(
 ) -> list[Belief] | None:
     """Return a belief for each element, or None if they cannot be treated together."""
     posterior, prior = laws
-    alike = len({(layout.support, question) for layout, question in zip(layouts, questions, strict=True)}) == 1
+    alike = (
+        len(
+            {
+                (layout.support, question)
+                for layout, question in zip(layouts, questions, strict=True)
+            }
+        )
+        == 1
+    )
     if not alike or any(len(layout.atoms) for layout in layouts):
         return None
     grids = [layout.grid(question) for layout, question in zip(layouts, questions, strict=True)]
@@ -204,7 +220,9 @@ def assess_many(
     beliefs = []
     sizes = len(posterior.values) / 4, len(prior.values)
     for index, (grid, one, other) in enumerate(zip(grids, after, before, strict=True)):
-        belief = conclude(Comparison(grid, one, other, one.over(other), sizes, "lines"), questions[index])
+        belief = conclude(
+            Comparison(grid, one, other, one.over(other), sizes, "lines"), questions[index]
+        )
         singular = is_singular(grid, other, prior.values[:, index])
         beliefs.append(replace(belief, status="singular") if singular else belief)
         advance()

@@ -178,7 +178,9 @@ def _nearly_linear(level: Array, tolerance: Array | float) -> Array:
     return (monotone & accurate) | (level.min(axis=0) == level.max(axis=0))
 
 
-def _finish(path: Array, middle: Array, half: Array, log_density: Array, level: Array, drawn: Array) -> Panels:
+def _finish(
+    path: Array, middle: Array, half: Array, log_density: Array, level: Array, drawn: Array
+) -> Panels:
     """Integrate accepted panels. Those with a jump or a wall in them get low-order fits."""
     error = _fit_error(log_density)
     for values, unfit in ((log_density, error > 1), (drawn, _fit_error(drawn) > 1)):

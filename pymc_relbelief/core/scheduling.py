@@ -13,7 +13,7 @@ from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.many import assess_many
 
 # Each law may use a fixed amount of work, plus an amount that grows as the sampler's does.
-BASE_WORK = 1.6e8
+BASE_WORK = 1.3e8
 EVALUATIONS_PER_DRAW = 1.0
 MANY = 12  # elements from which they are treated together where the model allows
 MAX_SINGLED_OUT = 4  # of those, how many unresolved ones are then treated alone
@@ -38,7 +38,7 @@ def assess_elements(
     """Assess every element. They have this `share` of the call's budget, unless there's a target."""
     size, posterior = len(layouts), laws[0]
     work = BASE_WORK + EVALUATIONS_PER_DRAW * len(posterior.values) * posterior.density.cost
-    effort = Effort(questions[0].target_mcse, work * share ** 0.5)
+    effort = Effort(questions[0].target_mcse, work * share**0.5)
     if target_mcse is not None:
         effort = Effort(target_mcse / 1.6, np.inf)  # the prior's and the posterior's errors add
 

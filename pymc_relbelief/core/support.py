@@ -100,5 +100,3 @@ def climb(law: ScalarLaw, start: Array, side: int, bound: float | None = None) -
 
     options = {"gtol": 0, "ftol": 0, "maxfun": 100}
     return optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
-
-

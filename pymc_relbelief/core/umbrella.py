@@ -60,7 +60,9 @@ def pull(
         return None
     effort = Effort(max(effort.target_mcse, 0.005), effort.work)
     relative = refine(untilted, pilot, destination.columns, no_curve, effort)
-    totals = [log_normalizer(each.density, each.draws, rng, BRIDGE_EFFORT) for each in (law, pulled)]
+    totals = [
+        log_normalizer(each.density, each.draws, rng, BRIDGE_EFFORT) for each in (law, pulled)
+    ]
     log_ratio = totals[0].log - totals[1].log
     mcse = float(np.hypot(totals[0].mcse, totals[1].mcse))
     return relative.over(scalar_estimate(log_ratio, mcse, all(t.trusted for t in totals), rng))
