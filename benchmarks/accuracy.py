@@ -17,6 +17,7 @@ import pymc_relbelief as rb
 from benchmarks.cases import CASES
 from benchmarks.exact_curves import exact_curve
 from benchmarks.peers import peer_log_rbs
+from pymc_relbelief.adapter.simulation import Simulator
 
 PRIOR_DRAWS = 40_000
 OPTIONS = {"progressbar": False, "extend_inferencedata": False, "ci_prob": 0.95}
@@ -75,7 +76,7 @@ def measure(name, repeats, peers):
     ]
     result = {"kind": case.kind, "exact": case.log_rb, **score(rows, case.log_rb)}
     result |= content_errors(rows, name, case)
-    if not peers or case.kind == "concentration":
+    if not peers or case.kind in ("concentration", "tail"):
         return result
 
     for seed, idata in enumerate(idatas):
@@ -88,26 +89,21 @@ def measure(name, repeats, peers):
         for peer, logs in by_peer.items()
     }
     result["peer"] = np.nanmin(list(errors.values()))
-    if case.kind != "tail":
-        stored = [
-            from_dict({"posterior": {"lam": after}, "prior": {"lam": before[None]}})
-            for after, before in runs
-        ]
-        alone = [
-            function(i, "lam", random_seed=s, **hypothesis, **OPTIONS) for s, i in enumerate(stored)
-        ]
-        result |= {
-            f"alone_{key}": value
-            for key, value in score(alone, case.log_rb).items()
-            if key != "mcse"
-        }
+    stored = [
+        from_dict({"posterior": {"lam": after}, "prior": {"lam": before[None]}})
+        for after, before in runs
+    ]
+    alone = [
+        function(i, "lam", random_seed=s, **hypothesis, **OPTIONS) for s, i in enumerate(stored)
+    ]
+    result |= {
+        f"alone_{key}": value for key, value in score(alone, case.log_rb).items() if key != "mcse"
+    }
     return result
 
 
 def prior_draws(model, seed):
     """Draw the quantity from the prior. PyMC's own loop would take most of the benchmark's time."""
-    from pymc_relbelief.adapter.simulation import Simulator
-
     return Simulator([model["lam"]], {})({}, PRIOR_DRAWS, np.random.default_rng([1, seed]))[0]
 
 

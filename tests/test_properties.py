@@ -66,7 +66,7 @@ def test_errors_cover_the_truth_in_the_bulk():
     for seed in range(40):
         idata, model, posterior, prior = poisson_rates([9, 5], seed)
         row = assess(idata, model, ref_vals=1, random_seed=seed)
-        x = posterior.ppf(np.linspace(0, 1, 20001)[1:-1]) if seed == 0 else x
+        x = posterior.ppf(np.linspace(0, 1, 20001)[1:-1])
         curve, log_rb = (posterior.logpdf(at) - prior.logpdf(at) for at in (x, 1))
         exact = {
             "log_rb": log_rb,

@@ -14,6 +14,7 @@ from pymc_relbelief.adapter.space import Space
 from pymc_relbelief.adapter.view import ModelView
 from pymc_relbelief.core.diagnostics import convergence, follows_density
 from pymc_relbelief.core.laws import Array, Density, Draws
+from pymc_relbelief.core.sampler import sample
 
 MIN_DRAWS = 64
 MAX_DIVERGENT_SHARE = 0.005
@@ -175,8 +176,6 @@ def _unwalled(view: ModelView, space: Space) -> Array:
 
 def _correct(density: Density, draws: Draws, rng: np.random.Generator) -> Draws:
     """Move approximate draws to the model's posterior."""
-    from pymc_relbelief.core.sampler import sample
-
     corrected, converged = sample(density, draws.thinned(128), max(len(draws.points), 4000), rng)
     cause = "The draws do not follow this model's posterior, as after a variational or Laplace fit"
     if not converged:

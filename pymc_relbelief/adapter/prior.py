@@ -10,6 +10,7 @@ from pymc_relbelief.adapter.simulation import Simulator, is_flat, lacks_sampler,
 from pymc_relbelief.adapter.space import Space, flatten
 from pymc_relbelief.adapter.view import ModelView
 from pymc_relbelief.core.laws import Array, Density, Draws
+from pymc_relbelief.core.sampler import ImproperDensity, sample
 
 MIN_DRAWS = 4000
 WORK_PER_DRAW = 400  # array operations; dearer models get fewer draws than were asked for
@@ -97,8 +98,6 @@ def draw_prior(
 def _sample_prior(
     view: ModelView, factors: list[str], starts: Array | None, count: int, rng: np.random.Generator
 ) -> Prior:
-    from pymc_relbelief.core.sampler import ImproperDensity, sample
-
     initial = view.model.initial_point(random_seed=int(rng.integers(2**32)))
     arrays = {n: initial[view.value_vars[n].name][None] for n in factors if n in view.free}
     space = Space.of(arrays)

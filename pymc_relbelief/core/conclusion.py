@@ -188,7 +188,8 @@ def _estimate(
     values = grid.support.value(levels)
     if drop[0] > 2 * spread(drop) + 1e-4:
         error = np.hypot(fine.mcse[top], heights[-1] - heights[0])
-        return float(values[0]), spread(values), float(heights[0]), float(error), "ok"
+        blur = max(spread(values), _rivals(grid, fine, top) / 4)
+        return float(values[0]), blur, float(heights[0]), float(error), "ok"
     if np.isnan(fine.ends[end]):
         return np.nan, np.nan, np.nan, np.nan, "beyond"
     # The curve stops short of the edge, so allow for what RB may still gain.
@@ -199,6 +200,19 @@ def _estimate(
     if fine.ends[end] not in (grid.support.low, grid.support.high):  # a wall of the likelihood
         shift = np.hypot(shift, grid.support.value(fine.levels[inner]) - fine.ends[end])
     return fine.ends[end], float(shift), float(heights[0]), float(error), "edge"
+
+
+def _rivals(grid: Grid, fine: FineCurve, top: int) -> float:
+    """Return how far from its peak the curve stays within two errors of it.
+
+    Replicates of a rough curve cling to the bump that noise made, and understate this.
+    """
+    drops = fine.log_rb[:-1, [top]] - fine.log_rb[:-1]
+    noise = drops[1:] - drops[0]
+    close = drops[0] ** 2 * len(noise) <= 4 * np.vecdot(noise, noise, axis=0)
+    return float(
+        np.abs(grid.support.value(fine.levels[close]) - grid.support.value(fine.levels[top])).max()
+    )
 
 
 def _item_range(grid: Grid) -> tuple[float, float]:
