@@ -24,7 +24,7 @@ BOUNDED_RATIO_WEIGHT = 0.05
 PRIOR = Series(10, (0.2, 0.3, 0.5), (0.3, 0.55, 0.8))
 POSTERIOR = Series(13, (0.03, 0.07, 0.9), (0.25, 0.45, 0.7, 0.95), temper=0.7)
 # The bulk's best scale need not be the best at the bound, so all are kept, with closer weights.
-LIMIT = Series(9, (0.05, 0.5, 0.45), (0.3, 0.6, 0.9), 0.4, len(LIMIT_SCALES), pilots=3)
+LIMIT = Series(9, (0.05, 0.5, 0.45), (0.3, 0.6, 0.9), 0.6, len(LIMIT_SCALES), pilots=3)
 # Towards a bound most of the prior's bins may be empty, which takes more steps to fit.
 PRIOR_AT_LIMIT = replace(PRIOR, pilots=4)
 
@@ -127,6 +127,8 @@ def for_limit(
     log_gap = log_gap[:, :-1] - log_gap[:, -1:]
     log_gap = np.minimum(log_gap, log_gap[:, : bounds.shape[1] - 1].max(axis=1, keepdims=True))
     scales = [np.logaddexp(0, power * log_gap - shift) for power, shift in LIMIT_SCALES]
+    # Between two bounds, the last gives way to the scale on which a binomial likelihood is linear.
+    scales[-1][rows] = np.logaddexp(0, np.minimum(-side * levels[rows], 40))
     gap = np.logaddexp(0, np.maximum(log_gap, -600) - 2)
     scales += [gap] * len(RIVAL_POWERS)
     powers = np.r_[np.zeros(len(LIMIT_SCALES)), RIVAL_POWERS][:, None]
