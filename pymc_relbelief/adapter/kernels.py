@@ -1,6 +1,7 @@
 """NumPy kernels for the operations that PyTensor's Python backend runs slowly on batches."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any
 
@@ -78,6 +79,8 @@ def kernel_for(node: Apply) -> Callable[..., Any]:
         return partial(_draw, node)
     if isinstance(op, Blockwise) and (function := _batched_kernel(node)):
         return function
+    if isinstance(op, Blockwise) and "linalg" in type(op.core_op).__module__:
+        return _forgiving(_perform(node))
     if type(op).__name__ == "Sum":
         return partial(np.sum, axis=op.axis)
     return _perform(node)
@@ -158,7 +161,7 @@ def _batched_kernel(node: Apply) -> Callable[..., Array] | None:
     if name == "Dot":
         return _matmul
     if name == "Cholesky":
-        return partial(_cholesky, lower=op.lower)
+        return _forgiving(partial(np.linalg.cholesky, upper=not op.lower))
     if name == "SolveTriangular" and not op.unit_diagonal:
         return partial(_solve_triangular, lower=op.lower, vector=op.b_ndim == 1)
     return None
@@ -196,14 +199,25 @@ def _matmul(left: Array, right: Array) -> Array:
     return np.ascontiguousarray(left) @ np.ascontiguousarray(right)
 
 
-def _cholesky(matrices: Array, lower: bool) -> Array:
-    """Factor a batch. A matrix that is not positive definite gives NaN, as PyMC expects."""
-    try:
-        return np.linalg.cholesky(matrices, upper=not lower)
-    except np.linalg.LinAlgError:
-        if matrices.ndim == 2:
-            return np.full_like(matrices, np.nan)
-        return np.stack([_cholesky(matrix, lower) for matrix in matrices])
+def _forgiving(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Give NaN for the matrices of a batch that a factorisation rejects, as PyMC expects."""
+
+    def run(matrices: Array, *others: Array) -> Any:
+        with suppress(np.linalg.LinAlgError):
+            return function(matrices, *others)
+        failed = np.ones(len(matrices), dtype=bool)
+        for row in range(len(matrices)):
+            with suppress(np.linalg.LinAlgError):
+                function(*(each[min(row, len(each) - 1), None] for each in (matrices, *others)))
+                failed[row] = False
+        repaired = matrices.copy()
+        repaired[failed] = np.eye(matrices.shape[-1])
+        results = function(repaired, *others)
+        for result in results if isinstance(results, list) else [results]:
+            result[np.resize(failed, len(result))] = np.nan
+        return results
+
+    return run
 
 
 def _solve_triangular(matrices: Array, right: Array, lower: bool, vector: bool) -> Array:

@@ -200,7 +200,7 @@ class ModelView:
         return Density(log, log_and_gradient, space.continuous, cost, summands)
 
     def unconstrain(self, values: Mapping[str, Array]) -> dict[str, Array]:
-        """Map batches of free variables to unconstrained values; NaN where they break a transform."""
+        """Map batches of free variables to unconstrained values; NaN where a transform fails."""
         transformed = tuple(name for name in values if self.transforms[self.free[name]] is not None)
         result = dict(values)
         if transformed:

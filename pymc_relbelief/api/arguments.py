@@ -94,7 +94,7 @@ def as_hypothesis(value: Any) -> Hypothesis | None:
         return Hypothesis(number, number)
     if len(value) != 2:
         raise ValueError(
-            f"ref_vals takes a value, a (low, high) pair, or a dict of these by name, not {value!r}."
+            f"ref_vals takes a value, a (low, high) pair, or a dict of these, not {value!r}."
         )
     low, high = (as_number(end, "An interval's end") for end in value)
     if not low < high:

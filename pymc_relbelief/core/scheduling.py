@@ -35,7 +35,7 @@ def assess_elements(
     rng: np.random.Generator,
     advance: Callable[[], None],
 ) -> list[Belief]:
-    """Assess every element. They have this `share` of the call's budget, unless there's a target."""
+    """Assess every element, within their `share` of the call's budget or else to the target."""
     size, posterior = len(layouts), laws[0]
     work = BASE_WORK + EVALUATIONS_PER_DRAW * len(posterior.values) * posterior.density.cost
     effort = Effort(questions[0].target_mcse, work * share**0.5)
