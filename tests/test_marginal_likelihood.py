@@ -10,6 +10,8 @@ from scipy import special, stats
 
 from benchmarks.cases import log_integral
 from benchmarks.marginal_cases import CASES
+from pymc_relbelief.adapter.prior import draw_prior
+from pymc_relbelief.adapter.view import view_model
 from pymc_relbelief.api.marginal_likelihood import marginal_likelihood
 from tests.model_fits import assert_matches, from_draws, quick_fit, weighed
 
@@ -81,7 +83,12 @@ def test_lkj_prior_has_unit_mass():
         scales = pm.Exponential.dist(1, shape=3)
         pm.LKJCholeskyCov("chol", n=3, eta=2, sd_dist=scales, compute_corr=False)
         pm.Normal("y", pm.Normal("mu", shape=2), 1, observed=Y)
-    assert_matches(weighed(model), BOTH)
+    # The data say nothing of the factor, so its posterior is its prior.
+    view = view_model(model)
+    prior = draw_prior(view, ["chol"], 4000, np.random.default_rng(1), exact_count=True)
+    factors = view.constrain(prior.space, prior.draws.points)["chol"]
+    means = exact_means()["posterior"]["mu"].values.reshape(4000, 2)
+    assert_matches(weighed(model, from_draws(chol=factors, mu=means)), BOTH)
 
 
 def test_missing_values_are_integrated_out():

@@ -153,11 +153,16 @@ class _Ratio:
             groups = np.array_split(np.exp(weights[:, 1:]), 8, axis=2)
             edge, inner = np.median([group.mean(axis=2) for group in groups], axis=0).T * ~walled
             decay = np.maximum(np.log(inner / edge), 0.2) / step
+            # The proposal covers its own tail only as far as it fits the other coordinates there.
+            outer = np.exp(weights[:, 0])
+            fit = np.nan_to_num(outer.mean(axis=1) ** 2 / np.mean(outer**2, axis=1))
             ends = points[[values.argmin(), values.argmax()]]
             reached = self.transport.to_normals(ends[:, self.free], ends[:, ~self.free])[0][
                 :, index
             ]
-            share += np.nansum(np.maximum(edge / decay - 1.5 * special.ndtr(reached * [1, -1]), 0))
+            share += np.nansum(
+                np.maximum(edge / decay - 1.5 * fit**2 * special.ndtr(reached * [1, -1]), 0)
+            )
         return float(share)
 
     def _pulled_back(self, normals: Array, integers: Array, pinned: int = -1) -> Array:
