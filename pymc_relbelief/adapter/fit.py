@@ -107,8 +107,9 @@ def free_draws(view: ModelView, groups: Groups, names: list[str]) -> tuple[dict[
         dims = [dim for dim in view.model.named_vars_to_dims.get(name) or () if dim in stored.dims]
         for dim in dims:
             labels, order = view.model.coords.get(dim), stored.indexes.get(dim)
-            shuffled = labels is not None and order is not None and list(order) != list(labels)
-            if shuffled and order.is_unique and set(order) == set(labels):
+            if labels is None or order is None or list(order) == list(labels):
+                continue
+            if order.is_unique and set(order) == set(labels):
                 stored = stored.sel({dim: list(labels)})
         array = draw_array(stored.transpose("chain", "draw", *dims, ...), "posterior")
         expected, found = rv.type.shape, array.shape[1:]

@@ -72,8 +72,10 @@ def kernel_for(node: Apply) -> Callable[..., Any]:
             return _with_output_type(function, node)
     if isinstance(op, DimShuffle):
         order = [*op.shuffle, *op.drop]
-        index = tuple(None if axis == "x" else slice(None) for axis in op.new_order)
-        index += (0,) * len(op.drop)  # type: ignore[assignment]
+        index = (
+            *(None if axis == "x" else slice(None) for axis in op.new_order),
+            *[0] * len(op.drop),
+        )
         return lambda x: np.asarray(x).transpose(order)[index]
     if isinstance(op, RandomVariable):
         return partial(_draw, node)

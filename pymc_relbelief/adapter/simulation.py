@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pytensor
@@ -66,7 +67,7 @@ class Simulator:
         with pytensor.config.change_flags(cxx=""):
             self._outputs, self._given = detach(outputs, given)
             self._program = None if has_scan(self._outputs) else self._vectorize()
-        self._function = None
+        self._function: Any = None
 
     def _vectorize(self) -> Program:
         # Vectorising reaches only what depends on an input, so tie each draw to a dummy one.

@@ -230,7 +230,8 @@ class ModelView:
 
 
 def _total(factors: list[Array]) -> list[Array]:
-    return [sum(factor.sum(axis=tuple(range(1, factor.ndim)), dtype=float) for factor in factors)]
+    sums = [factor.sum(axis=tuple(range(1, factor.ndim)), dtype=float) for factor in factors]
+    return [sum(sums[1:], sums[0])]
 
 
 def _valid(log_density: Array) -> Array:

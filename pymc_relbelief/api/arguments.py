@@ -34,10 +34,14 @@ def select_names(
     names = [var_names] if isinstance(var_names, str) else var_names
     if not np.iterable(names) or not all(isinstance(name, str) for name in names):
         raise TypeError("var_names must be a name, a list of names, or a dict of expressions.")
-    tests = {None: str.__eq__, "like": lambda part, name: part in name, "regex": re.search}
+    tests: dict[Any, Any] = {
+        None: str.__eq__,
+        "like": lambda part, name: part in name,
+        "regex": re.search,
+    }
     if filter_vars not in tests:
         raise ValueError(f"filter_vars must be None, 'like' or 'regex', not {filter_vars!r}.")
-    chosen, excluded = [], set()
+    names, chosen, excluded = list(names), [], set()
     for name in names:
         negated = name.startswith("~") and name not in known
         matches = [each for each in known if tests[filter_vars](name[negated:], each)]

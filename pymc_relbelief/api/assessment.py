@@ -216,9 +216,11 @@ class _Job:
         layouts = []
         for i, element in enumerate(elements):
             with _naming(element.label):
-                values = (np.ascontiguousarray(law.values[:, i]) for law in laws)
+                after, before = (np.ascontiguousarray(law.values[:, i]) for law in laws)
                 layouts.append(
-                    find_layout(*values, prior.draws.chains, measured, supports[i], questions[i])
+                    find_layout(
+                        after, before, prior.draws.chains, measured, supports[i], questions[i]
+                    )
                 )
 
         non_centred: Callable[[], tuple[Law, Law] | None]

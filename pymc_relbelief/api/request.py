@@ -54,7 +54,7 @@ class Request:
         self, name: str, shape: Sequence[int], dims: Sequence[Any], coords: Mapping[Any, Any]
     ) -> list[Element]:
         """List the elements of a variable that `coords` selects."""
-        axes = []
+        axes: list[list[tuple[str, str, int]]] = []
         for size, given in itertools.zip_longest(shape, dims[: len(shape)]):
             dim = given or f"{name}_dim_{len(axes)}"
             labels = coords.get(dim)

@@ -114,7 +114,7 @@ class _Side:
 
     def __post_init__(self) -> None:
         self.methods: list[str] = []
-        self.by_rays = self.leader is not None and self.leader.by_rays
+        self.by_rays: bool = self.leader is not None and self.leader.by_rays
 
     def estimate(self) -> Estimate:
         """Estimate every column from the draws where they are."""

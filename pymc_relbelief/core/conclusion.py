@@ -72,7 +72,8 @@ def conclude(comparison: Comparison, question: Question) -> Belief:
         return join(intervals, _item_pieces(grid, items.log > threshold + TIE, fine), content)
 
     plausible = 1 - ranking.mass_below(np.zeros(len(ranking.mass)))
-    *estimate, lrse_status = _estimate(grid, items, fine)
+    found = _estimate(grid, items, fine)
+    estimate, lrse_status = found[:4], found[4]
     strength = _strength(comparison, question, evidence, null, ranking, unresolved)
     if null is not None and grid.bound_side and estimate[0] == grid.support.bound(grid.bound_side):
         # The hypothesis is the estimate. Values that rank above it do so by noise alone.
@@ -98,12 +99,9 @@ def _curve(comparison: Comparison, fine: FineCurve | None) -> Curve:
         return fine.stored(grid)
     items = comparison.ratio[grid.item_columns]
     log_rb, mcse = (np.where(items.trusted, values, np.nan) for values in (items.log, items.mcse))
-    masses = (
-        np.exp(law.log[grid.item_columns]) for law in (comparison.prior, comparison.posterior)
-    )
-    discrete = Curve(
-        grid.item_values.astype(float), log_rb, mcse, *masses, np.ones(len(mcse), bool)
-    )
+    before, after = np.exp([comparison.prior.log, comparison.posterior.log])[:, grid.item_columns]
+    values = grid.item_values.astype(float)
+    discrete = Curve(values, log_rb, mcse, before, after, np.ones(len(values), bool))
     if fine is None:
         return discrete
     continuous = fine.stored(grid)
@@ -209,7 +207,7 @@ def _rivals(grid: Grid, fine: FineCurve, top: int) -> float:
     """
     drops = fine.log_rb[:-1, [top]] - fine.log_rb[:-1]
     noise = drops[1:] - drops[0]
-    close = drops[0] ** 2 * len(noise) <= 4 * np.vecdot(noise, noise, axis=0)
+    close = drops[0] ** 2 * len(noise) <= 4 * np.vecdot(noise.T, noise.T)
     return float(
         np.abs(grid.support.value(fine.levels[close]) - grid.support.value(fine.levels[top])).max()
     )

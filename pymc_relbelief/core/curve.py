@@ -92,11 +92,11 @@ def interpolate(grid: Grid, ratio: Estimate, posterior: Estimate) -> FineCurve |
     centre = grid.support.value(sum(grid.bulk) / 2)
     for side, index in zip((-1, 1), np.flatnonzero(usable)[[0, -1]], strict=True):
         bound, last = grid.support.bound(side), grid.support.value(grid.node_levels[index])
-        beyond = posterior.log[grid.node_columns[index + side :: side]] if index + side >= 0 else []
+        outermost = posterior.log[grid.node_columns[min(-side, 0)]]
         if abs(last - bound) < NEAR_BOUND * abs(centre - bound) < np.inf:
             ends.append(bound)
         else:
-            walled = len(beyond) and np.isneginf(beyond[-1]) and mass[0, min(-side, 0)] < 0.005
+            walled = np.isneginf(outermost) and mass[0, min(-side, 0)] < 0.005
             ends.append(float(last) if walled else np.nan)
     mcse = np.hypot(np.interp(levels, nodes, at_nodes.mcse), fine[-1] - fine[0])
     return FineCurve(levels, fine, mass, log_density, mcse, (ends[0], ends[1]))

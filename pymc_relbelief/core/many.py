@@ -119,7 +119,8 @@ def _estimate_jointly(
     """Give every element a few lines, then more to those whose errors are largest."""
     order, size = law.draws.spread_order(), len(grids)
     terms: list[list[Terms]] = [[] for _ in grids]
-    active, done, work = np.arange(size), 0, effort.work
+    active: Array = np.arange(size)
+    done, work = 0, effort.work
     total = whole_rounds(law.draws, np.clip(FIRST_PATHS / size, REPLICATES, 1024))
     while True:
         step = max(PATHS_AT_ONCE // len(active), REPLICATES)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy import special
@@ -35,7 +36,7 @@ class Paths:
 
         def evaluate_chunk(path: Array, positions: Array) -> tuple[Array, Array]:
             # NumPy is fast when the longest axis is the contiguous one.
-            order = "F" if dimension < 256 else "C"
+            order: Literal["F", "C"] = "F" if dimension < 256 else "C"
             points = np.empty((positions.size, dimension), order=order)
             origin, step = (np.asarray(each[path], order=order) for each in (origins, steps))
             for node, move in enumerate(self.moves(positions)):
