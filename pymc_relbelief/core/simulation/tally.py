@@ -154,20 +154,23 @@ class Tally:
         hits = self._hits[index] + [hits for hits, _ in judged]
         # Each fold takes the side that the other folds favour, since a maximum of noisy
         # estimates is too large.
-        others = [
-            ndimage.convolve1d(array.sum(axis=1, keepdims=True) - array, [1, 3, 1], mode="nearest")
-            for array in (hits, counts)
+        near_hits, near_counts = ndimage.convolve1d([hits, counts], [1, 3, 1], mode="nearest")
+        all_hits, all_counts = (a.sum(axis=1, keepdims=True) for a in (near_hits, near_counts))
+        chosen = np.argmax((all_hits - near_hits) / np.maximum(all_counts - near_counts, 1), 0)[
+            None
         ]
-        chosen = np.argmax(others[0] / np.maximum(others[1], 1), axis=0)[None]
+        best = np.argmax(all_hits / np.maximum(all_counts, 1), axis=0)[None]
+        inflated = (
+            np.take_along_axis(hits, best, 0).sum() / np.take_along_axis(counts, best, 0).sum()
+        )
         hits, counts = (np.take_along_axis(a, chosen, 0)[0].sum(axis=1) for a in (hits, counts))
         total, folds = counts.sum(), np.count_nonzero(counts)
         value = hits.sum() / total
         between = np.sum((hits - value * counts) ** 2) / total**2 * folds / max(folds - 1, 1)
         shrunk = (hits.sum() + 1) / (total + 2)
         sampling = np.sqrt(max(between, shrunk * (1 - shrunk) / total))
-        if len(queries) > 1:
-            # The wrong side is taken only where the two differ by about their noise.
-            sampling = np.hypot(sampling, 0.1 * np.sqrt(shrunk * (1 - shrunk) * NODES / total))
+        # That choice errs low, and a choice by all the folds errs high.
+        sampling = np.hypot(sampling, (inflated - value) / 2)
         unknown = {status: fates[fate] / fates.sum() for fate, status in UNKNOWN.items()}
         inner = [
             self._drift[index].sum() / fates.sum(),
