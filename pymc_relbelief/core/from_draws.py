@@ -71,7 +71,7 @@ def assess_draws(
                 estimates = _with_continuous_part(estimates, rows, layout, grid, rng)
         # The bounds on unseen masses allow for the autocorrelation of usual chains.
         sizes = len(rows[0].values) / 4, len(rows[1].values)
-        method = "spline" if layout.smooth else "counts"
+        method = "series" if layout.smooth else "counts"
         belief = conclude(Comparison(grid, *estimates, sizes, method), questions[index])
         needed = fit.prior_draws_needed if fit else _draws_needed(*estimates[:2], grid, sizes[1])
         if belief.status == "ok" or not needed:

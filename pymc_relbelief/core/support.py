@@ -73,7 +73,7 @@ def find_supports(prior: Law, rng: np.random.Generator) -> list[Support]:
         # Where pushing gets no further than the draws, the extreme is at a finite point.
         at_many = np.sum(side * np.concatenate([near, far]) >= bound - 1e-7 * spread, axis=0) > 1
         for index in np.flatnonzero(np.isfinite(bound) & ~at_many):
-            law = prior.element(index)
+            law = prior.element(int(index))
             starts = law.draws.points[np.argsort(side * law.values)[-2:]]
             tops = side * law.quantity(np.array([climb(law, start, side) for start in starts]))
             agreed = np.ptp(tops) <= 1e-4 * spread[index]
