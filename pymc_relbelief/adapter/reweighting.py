@@ -72,7 +72,7 @@ class Transfer:
             if not np.isfinite(view.density(space, names).log(at)).all():
                 return False
             rests.append(view.density(space, set(view.factors) - set(names)).log(points[rows]))
-        return bool(np.allclose(*rests, 1e-10, 1e-9))
+        return bool(np.allclose(rests[0], rests[1], 1e-10, 1e-9))
 
     def refit(self, rng: np.random.Generator) -> Fit:
         """Sample the new posterior, starting from the old draws that it allows."""

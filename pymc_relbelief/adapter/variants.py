@@ -30,7 +30,8 @@ def make_variant(view: ModelView, fit: Fit, change: Any) -> Variant:
     """Take a whole model, or a dict of new distributions and new values of `pm.Data`."""
     if not isinstance(change, Mapping):
         return _whole_model(view, change)
-    old, copies = view.model, {}
+    old = view.model
+    copies: dict[Variable, Variable] = {}
     known = [*view.free, *(variable.name for variable in old.data_vars)]
     if unknown := [name for name in change if name not in known]:
         raise ValueError(

@@ -26,4 +26,4 @@ def one_row(group: xr.Dataset) -> Mapping[str, Any]:
             "{'first': model['beta'][0]}."
         )
     row = group.isel(quantity=0)
-    return {str(name): each.item() for name, each in row.variables.items() if not each.ndim}
+    return {str(name): each.values.item() for name, each in row.variables.items() if not each.ndim}

@@ -29,9 +29,9 @@ from pymc_relbelief.results.digits import Digits
 from pymc_relbelief.results.wording import write_hypothesis
 
 MAX_PRIORS = 200
-NO_BELIEF = dict.fromkeys(("log_rb", "log_rb_mcse", "log_bf", "log_bf_mcse"), np.nan) | {
-    "status": "ok"
-}
+NO_BELIEF: Mapping[str, Any] = dict.fromkeys(
+    ("log_rb", "log_rb_mcse", "log_bf", "log_bf_mcse"), np.nan
+) | {"status": "ok"}
 
 
 def prior_sensitivity(

@@ -19,7 +19,7 @@ def laplace(posterior: Density, draws: Draws) -> float:
     return float(height + frame.log_determinant + np.log(2 * np.pi / values).sum() / 2)
 
 
-def schwarz(likelihood: Density, posterior: Density, draws: Draws, observations: int) -> float:
+def schwarz(likelihood: Density, posterior: Density, draws: Draws, observations: float) -> float:
     """Return minus half of the BIC."""
     mode, height, _ = _maximise(likelihood, posterior, draws)
     return float(height - len(mode) * np.log(observations) / 2)

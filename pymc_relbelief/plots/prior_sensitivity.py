@@ -67,7 +67,8 @@ def plot_prior_sensitivity(
     logs = np.array([table[f"log_{name}"] for name in panels])
     margins = 2 * np.nan_to_num([table[f"log_{name}_mcse"] for name in panels])
     ratios, ok = panels != ["ml"], table["status"].to_numpy() == "ok"
-    y, low, high = map(position if ratios else np.asarray, (logs, logs - margins, logs + margins))
+    ends = np.array([logs, logs - margins, logs + margins])
+    y, low, high = position(ends) if ratios else ends
     limits = (axis_limits if ratios else padded)(np.r_[low.ravel(), high.ravel()])
     span = padded(x, 0.05 if numeric else 0.5 / max(len(x) - 1, 1))
 
