@@ -5,6 +5,7 @@ python -m benchmarks.accuracy [--repeats 20] [--no-peers] [CASE or KIND ...]
 
 import argparse
 import logging
+import sys
 import warnings
 
 import numpy as np
@@ -116,9 +117,11 @@ def main():
     logging.disable(logging.ERROR)
     warnings.simplefilter("ignore")
     names = [n for n in CASES if not arguments.cases or {n, CASES[n]().kind} & set(arguments.cases)]
-    table = pd.DataFrame.from_dict(
-        {n: measure(n, arguments.repeats, not arguments.no_peers) for n in names}, orient="index"
-    )
+    results = {}
+    for name in names:
+        results[name] = measure(name, arguments.repeats, not arguments.no_peers)
+        print(name, results[name], file=sys.stderr, flush=True)
+    table = pd.DataFrame.from_dict(results, orient="index")
     print(
         table.sort_values("kind", kind="stable").to_string(float_format="{:.4f}".format, na_rep="")
     )

@@ -55,7 +55,10 @@ def draw_prior(
     if any(map(lacks_sampler, random_ancestors(list(variables.values())))):
         return _sample_prior(view, factors, None, count, rng)
     simulate = Simulator(list(variables.values()), {})
-    cost = simulate.cost({})
+    try:
+        cost = simulate.cost({})
+    except OverflowError:  # PyMC 5 cannot draw from a StudentT that is truncated on one side
+        return _sample_prior(view, factors, None, count, rng)
     if not exact_count:
         count = min(count, max(int(count * WORK_PER_DRAW / cost), MIN_DRAWS))
     restricted = [name for name in variables if view.restricts(name)]

@@ -152,7 +152,9 @@ class _Side:
         self, law: ScalarLaw, sources: Iterator[Source] | list[Source], key: list[int],
         curve: Array, method: str,
     ) -> Estimate:  # fmt: skip
-        pilot = best_pilot(law, sources, key, curve)
+        # A point gets paths of its own afterwards, so these are chosen mainly for the curve.
+        sharpened = self.grid.null_cells is None and len(curve)
+        pilot = best_pilot(law, sources, key, curve, 0.03 if sharpened else 1)
         assert pilot is not None
         self.methods.append(method)
         # Amid the prior's draws, only many terms can tell an infinite density from a finite one.

@@ -154,17 +154,22 @@ def whole_rounds(draws: Draws, count: float) -> int:
 
 
 def best_pilot(
-    law: ScalarLaw, sources: Iterable[Source], key: Sequence[int], curve: Array
+    law: ScalarLaw,
+    sources: Iterable[Source],
+    key: Sequence[int],
+    curve: Array,
+    key_weight: float = 1.0,
 ) -> Pilot | None:
-    """Try sources in turn until one is good, and return the best."""
+    """Try sources in turn until one is good, and return the best for its cost."""
     size = PILOT_DRAWS * (4 if law.density.cost < OVERHEAD else 1)
     rows = law.draws.spread_order()[: whole_rounds(law.draws, size)]
-    best = None
+    best, least = None, np.inf
     for source in sources:
         terms, evaluations = source(rows)
         pilot = Pilot(source, terms, evaluations, _variance(terms, key, curve))
-        if best is None or pilot.variance * evaluations < best.variance * best.evaluations:
-            best = pilot
+        weighted = pilot.variance - (1 - key_weight) * _variance(terms, key, curve[:0])
+        if best is None or weighted * evaluations < least:
+            best, least = pilot, weighted * evaluations
         dear = evaluations * law.density.cost > PILOT_WORK
         if best.variance < GOOD_VARIANCE * (10 if dear else 1):
             break

@@ -11,9 +11,9 @@ from arviz_plots.plots.utils import get_visual_kwargs
 
 from pymc_relbelief.core.laws import Array
 from pymc_relbelief.plots.common import Canvas, Visuals, padded, quantity_labels, segments
+from pymc_relbelief.plots.ratios import position
 from pymc_relbelief.results import belief
 from pymc_relbelief.results.containers import Container
-from pymc_relbelief.results.digits import LN10, Digits
 from pymc_relbelief.results.selection import select
 
 VISUALS = (
@@ -101,7 +101,7 @@ def plot_rb_forest(
     ticks = ([], []) if style is False else (y[::stride].tolist(), labels)
     canvas.set("yticks", lambda i: ([], []) if i else ticks)
     canvas.set("ticklabel_props", lambda _: (), axis="y", **{"size": 9} | (style or {}))
-    canvas.set("xticks", lambda i: _ticks(limits[i]) if i == EVIDENCE else None)
+    canvas.set("xticks", lambda i: ticks(limits[i]) if i == EVIDENCE else None)
     names = "← against     RB     in favor →", "estimate and relative surprise region"
     canvas.draw("xlabel", "xlabel", lambda i: (names[i],), color="B1")
     canvas.set("xlim", lambda i: (limits[i],))
@@ -116,31 +116,14 @@ def _draw(
     canvas.draw(name, primitive, lambda i: (x, y) if i == panel and shown else None, **style)
 
 
-def _position(log_rb: Array) -> Array:
-    """Compress the axis, so that one RB of 1e-400 leaves the others readable."""
-    return np.arcsinh(log_rb / LN10)
-
-
-def _ticks(limits: tuple[float, float]) -> tuple[list, list]:
-    exponents = np.outer(10.0 ** np.arange(8), [1, 3]).ravel()
-    logs = np.r_[np.log(3), LN10 * exponents]
-    kept = [0.0]
-    for log in logs:
-        if _position(log) - _position(np.array(kept[-1])) > (limits[1] - limits[0]) / 6.5:
-            kept.append(log)
-    ticks = np.unique(np.r_[kept, np.negative(kept)])
-    ticks = ticks[(_position(ticks) >= limits[0]) & (_position(ticks) <= limits[1])]
-    return _position(ticks).tolist(), [Digits().ratio(log + 1e-9, 1.0) for log in ticks]
-
-
 def _draw_evidence(
     canvas: Canvas, group: xr.Dataset, y: Array, markers: dict
 ) -> tuple[float, float]:
     log_rb, margin = group["log_rb"].values, 2 * group["log_rb_mcse"].values
-    ends = _position(np.stack([log_rb - margin, log_rb + margin]))
-    bounds = _position(np.stack([group["log_rb_lower"].values, group["log_rb_upper"].values]))
-    limits = padded(np.r_[_position(log_rb), ends.ravel(), bounds.ravel(), -0.5, 0.5], 0.08)
-    x = np.clip(_position(log_rb), *limits)
+    ends = position(np.stack([log_rb - margin, log_rb + margin]))
+    bounds = position(np.stack([group["log_rb_lower"].values, group["log_rb_upper"].values]))
+    limits = padded(np.r_[position(log_rb), ends.ravel(), bounds.ravel(), -0.5, 0.5], 0.08)
+    x = np.clip(position(log_rb), *limits)
     bounded = np.isfinite(bounds).any(axis=0)
     ranges = np.where(np.isfinite(bounds), bounds, np.array(limits)[:, None])
     strokes = segments(*np.where(bounded, ranges, np.nan)), segments(y, y)
