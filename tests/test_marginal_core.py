@@ -172,3 +172,20 @@ def test_errors_of_model_probabilities_match_simulation():
     simulated = odds / odds.sum(axis=1, keepdims=True)
     expected = simulated.mean(axis=0), simulated.std(axis=0)
     np.testing.assert_allclose(models.probabilities(), expected, rtol=0.02)
+
+
+def test_a_small_integer_mode_that_no_draw_visits_is_counted():
+    mass = np.zeros(70)
+    mass[:11], mass[60] = 1, 0.2
+
+    def log(points):
+        index = points[:, 0].astype(int)
+        with np.errstate(divide="ignore"):
+            return np.log(np.where((index >= 0) & (index < 70), mass[index % 70], 0))
+
+    rng = np.random.default_rng(0)
+    density = Density(log, None, np.array([False]), 10.0)
+    with np.errstate(all="ignore"):
+        found = log_normalizer(density, Draws(rng.integers(11, size=(4000, 1)) * 1.0), rng)
+    assert found.mcse < 0.004
+    assert abs(found.log - np.log(11.2)) < 4 * found.mcse

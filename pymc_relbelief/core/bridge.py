@@ -1,7 +1,7 @@
 """The mass of a density, by bridge sampling between its draws and many cheap proposals."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize, special
@@ -83,22 +83,37 @@ def log_normalizer(
     )
     power = max(round(np.log2(pairs)), 3)
     spans, unseen = [], []
+    integers = points[inside][:, ~density.continuous]
+    lowest, highest = integers.min(axis=0), integers.max(axis=0)
     for fitted, held in ((inside & first, inside & ~first), (inside & ~first, inside & first)):
         ratio = _Ratio(density, log_density, points[fitted], scores[fitted], log[fitted])
-        at_draws, proposed = ratio.at_points(points[held], log[held]), []
+        at_draws, proposed, visited = ratio.at_points(points[held], log[held]), [], []
         for round_number in range(int(np.clip(MAX_ROUNDS * effort, 1, MAX_ROUNDS))):
             for block in _uniform_blocks(points.shape[1], power, rng):
                 proposed.append(ratio.at_uniforms(block))
+                drawn = ratio.histograms.draw(block[:, : len(lowest)])
+                visited.append(np.all((drawn >= lowest) & (drawn <= highest), axis=1))
                 progress(0 if round_number else len(block) / (2 * REPLICATES * 2**power))
-            span = _span(
-                np.concatenate(proposed).reshape(-1, 2**power), at_draws, held, draws.chains
-            )
+            logs, within = (np.concatenate(e).reshape(-1, 2**power) for e in (proposed, visited))
+            span = _span(np.where(within, logs, -np.inf), at_draws, held, draws.chains)
+            span = _with_unvisited(span, np.where(within, -np.inf, logs))
             if not span.proposal_error > ENOUGH * max(1, points.shape[1] / 100):
                 break
         spans.append(span)
         if ratio.transport.hubs:
             unseen.append(ratio.mass_beyond(points[inside], span.log, rng))
     return _join(spans, int(inside.sum()), sum(unseen) / max(len(unseen), 1))
+
+
+def _with_unvisited(span: _Span, logs: Array) -> _Span:
+    """Add the mass at integers beyond every draw, by importance sampling.
+
+    A bridge would discount it, since it takes the draws to stand for the whole density.
+    """
+    shares = np.exp(logs - span.log).mean(axis=1)
+    error = shares.std(ddof=1) / np.sqrt(len(shares)) / (1 + shares.mean())
+    log, error = span.log + np.log1p(shares.mean()), np.hypot(span.proposal_error, error)
+    return replace(span, log=log, proposal_error=error)
 
 
 class _Ratio:

@@ -7,6 +7,7 @@ import numpy as np
 from pymc_relbelief.core.laws import Array
 
 MAX_BINS = 128
+UNSEEN_SHARE = 0.1  # of the proposals, for values outside the range that was seen
 
 
 @dataclass(frozen=True)
@@ -18,14 +19,22 @@ class Histograms:
 
     @classmethod
     def fit(cls, values: Array) -> "Histograms":
-        """Cover the range that was seen. Values beyond it might not be valid indices."""
+        """Cover the range that was seen, and thinly the values around it.
+
+        Chains can miss a small, distant mode, as of a change point.
+        """
         edges, cumulative = [], []
         for column in values.T:
-            ends = np.arange(column.min(), min(column.max(), column.min() + MAX_BINS) + 1)
+            low, high = column.min(), column.max()
+            ends = np.arange(low, min(high, low + MAX_BINS) + 1)
             if len(ends) > MAX_BINS:
                 ends = np.unique(np.quantile(column, np.linspace(0, 1, 33)[:-1], method="lower"))
-            edges.append(np.append(ends, column.max() + 1))
-            counts = np.histogram(column, edges[-1])[0] + 0.5
+            seen = np.append(ends, high + 1)
+            counts = np.histogram(column, seen)[0] + 0.5
+            margin = np.full(2, UNSEEN_SHARE * len(column) / values.shape[1] / 2)
+            reach = min(8 * (high - low), MAX_BINS + high - low) if high > low + 1 else 1
+            edges.append(np.concatenate([[low - reach], seen, [high + 1 + reach]]))
+            counts = np.concatenate([margin[:1], counts, margin[1:]])
             cumulative.append(np.append(0, np.cumsum(counts)) / counts.sum())
         return cls(edges, cumulative)
 

@@ -50,19 +50,19 @@ def pull(
     try:
         pulled, tilt = _anneal(law, support, destination, sources, rng)
         draws, converged = sample(pulled.density, pulled.draws.points, DRAWS, rng)
+        if not converged:
+            return None
+        pulled = replace(pulled, draws=draws, values=law.quantity(draws.points))
+        totals = [log_normalizer(e.density, e.draws, rng, BRIDGE_EFFORT) for e in (law, pulled)]
     except (ImproperDensity, np.linalg.LinAlgError):
         return None
-    pulled = replace(pulled, draws=draws, values=law.quantity(draws.points))
     no_curve = np.zeros(0, dtype=int)
     untilted = replace(pulled, density=law.density)
     pilot = best_pilot(untilted, sources(untilted, tilt), destination.columns, no_curve)
-    if pilot is None or not converged:
+    if pilot is None:
         return None
     effort = Effort(max(effort.target_mcse, 0.005), effort.work)
     relative = refine(untilted, pilot, destination.columns, no_curve, effort)
-    totals = [
-        log_normalizer(each.density, each.draws, rng, BRIDGE_EFFORT) for each in (law, pulled)
-    ]
     log_ratio = totals[0].log - totals[1].log
     mcse = float(np.hypot(totals[0].mcse, totals[1].mcse))
     return relative.over(scalar_estimate(log_ratio, mcse, all(t.trusted for t in totals), rng))

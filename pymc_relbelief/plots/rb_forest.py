@@ -11,7 +11,7 @@ from arviz_plots.plots.utils import get_visual_kwargs
 
 from pymc_relbelief.core.laws import Array
 from pymc_relbelief.plots.common import Canvas, Visuals, padded, quantity_labels, segments
-from pymc_relbelief.plots.ratios import position
+from pymc_relbelief.plots.ratios import position, ticks
 from pymc_relbelief.results import belief
 from pymc_relbelief.results.containers import Container
 from pymc_relbelief.results.selection import select
@@ -98,8 +98,8 @@ def plot_rb_forest(
     stride = -(-count // MOST_LABELS)
     labels = [canvas.text(label) for label in quantity_labels(group, labeller)[::stride]]
     style = get_visual_kwargs(canvas.visuals, "labels")
-    ticks = ([], []) if style is False else (y[::stride].tolist(), labels)
-    canvas.set("yticks", lambda i: ([], []) if i else ticks)
+    names = ([], []) if style is False else (y[::stride].tolist(), labels)
+    canvas.set("yticks", lambda i: ([], []) if i else names)
     canvas.set("ticklabel_props", lambda _: (), axis="y", **{"size": 9} | (style or {}))
     canvas.set("xticks", lambda i: ticks(limits[i]) if i == EVIDENCE else None)
     names = "← against     RB     in favor →", "estimate and relative surprise region"
