@@ -34,6 +34,7 @@ MIN_DRAWS = 192
 BATCH_EVALUATIONS = 40_000
 GOOD_VARIANCE = 0.04  # relative variance of the terms at which no other source is tried
 PILOT_WORK = 1e7  # array operations above which a second pilot needs more reason
+WIDE = 500  # coordinates
 ROUGH_MCSE = 0.015  # above this, accuracy comes before the budget
 OVERHEAD = 300  # array operations that the quadrature takes for each evaluation
 COLUMN_COST = 100  # and for each column of a draw's terms
@@ -171,7 +172,8 @@ def best_pilot(
         if best is None or weighted * evaluations < least:
             best, least = pilot, weighted * evaluations
         dear = evaluations * law.density.cost > PILOT_WORK
-        if best.variance < GOOD_VARIANCE * (10 if dear else 1):
+        wide = len(law.density.continuous) > WIDE  # laying out the points then costs the most
+        if best.variance < GOOD_VARIANCE * (50 if wide else 10 if dear else 1):
             break
     return best
 

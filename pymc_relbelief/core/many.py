@@ -138,7 +138,7 @@ def _estimate_jointly(
         done, total = total, whole_rounds(law.draws, 4 * total)
         lines = (total - done) * EVALUATIONS_PER_PATH
         work -= lines * law.density.cost
-        affordable = int(np.clip(work / 4 / max(lines * OVERHEAD, 1), 0, size))
+        affordable = int(np.clip(work / 10 / max(lines * OVERHEAD, 1), 0, size))
         worst = np.argsort(-errors)[: min(affordable, np.sum(errors > effort.target_mcse))]
         if done == total or not len(worst):
             break

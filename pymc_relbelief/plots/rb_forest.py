@@ -98,8 +98,8 @@ def plot_rb_forest(
     stride = -(-count // MOST_LABELS)
     labels = [canvas.text(label) for label in quantity_labels(group, labeller)[::stride]]
     style = get_visual_kwargs(canvas.visuals, "labels")
-    names = ([], []) if style is False else (y[::stride].tolist(), labels)
-    canvas.set("yticks", lambda i: ([], []) if i else names)
+    rows = ([], []) if style is False else (y[::stride].tolist(), labels)
+    canvas.set("yticks", lambda i: ([], []) if i else rows)
     canvas.set("ticklabel_props", lambda _: (), axis="y", **{"size": 9} | (style or {}))
     canvas.set("xticks", lambda i: ticks(limits[i]) if i == EVIDENCE else None)
     names = "← against     RB     in favor →", "estimate and relative surprise region"
