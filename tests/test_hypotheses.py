@@ -158,6 +158,16 @@ def test_estimate_at_a_wall_of_the_likelihood():
     assert abs(row["lrse"] - 2) < 0.01
 
 
+def test_kink_of_the_prior_at_the_reference_value():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Laplace("lam", 0, 1), 0.3, observed=0.4)
+    x = np.linspace(-4, 4, 80001)
+    mass = stats.norm.pdf(0.4, x, 0.3) * stats.laplace.pdf(x)
+    idata = exact_fit(lam=lambda rng, n: rng.choice(x, n, p=mass / mass.sum()))
+    exact = stats.norm.logpdf(0.4, 0, 0.3) - np.log(integrate.trapezoid(mass, x))
+    check_log_rb(assess(idata, model, ref_vals=0), exact, 0.002)
+
+
 def test_regions_in_two_pieces():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("lam") ** 2, 0.3, observed=1.5)

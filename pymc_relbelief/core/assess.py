@@ -82,7 +82,7 @@ def estimate_alone(
 
 def is_singular(grid: Grid, prior: Estimate, values: Array) -> bool:
     """Whether the prior density fails at a point amid its draws, as where it is infinite."""
-    return _amid(grid, values) and not prior.trusted[grid.null_columns[0]]
+    return not prior.trusted[grid.null_columns].all() and _amid(grid, values)
 
 
 def _amid(grid: Grid, values: Array) -> bool:

@@ -22,6 +22,7 @@ LOG_GAPS = np.log(np.diff(NODES))[:, None]
 MASS_TOLERANCE = 4e-3  # interpolation error in a panel, times its share of the path's mass
 CURVE_TOLERANCE = 2e-2
 FOCUS_TOLERANCE = 3e-3
+KINK_TOLERANCE = 1e-3
 TAIL_TOLERANCE = 1e-4
 MAX_RISE = 40  # nats across a panel that the Gauss rule integrates well
 FIRST_WIDTH = 5.5  # conditional standard deviations
@@ -71,11 +72,15 @@ def fit_panels(
     low, high = np.broadcast_to(reach.low, count), np.broadcast_to(reach.high, count)
     focus = np.broadcast_to(reach.focus, (len(reach.focus), count))
     path = np.arange(count)
-    probe = tilted(*evaluate(path, np.broadcast_to([[-1.0], [0.0], [1.0]], (3, count))))
-    peak, half = _first_guess(probe)
+    probe, probe_level = evaluate(path, np.broadcast_to([[-1.0], [0.0], [1.0]], (3, count)))
+    peak, half = _first_guess(tilted(probe, probe_level))
+    # Priors often have a kink at the hypothesis, and a fit is exact there only at a panel's end.
+    target = focus[0] if len(focus) == 1 else np.full(count, np.nan)
+    shift = 2 * (target - probe_level[1]) / (probe_level[2] - probe_level[0]) - peak
+    shift = np.where(np.abs(shift) < half, shift, 0)
     outward = np.repeat([-1, 1], count)  # 0 once a panel is no longer at the end of its path
-    path, half = np.tile(path, 2), np.tile(half, 2)
-    middle = np.tile(peak, 2) + outward * half
+    path, half = np.tile(path, 2), np.concatenate([half + shift / 2, half - shift / 2])
+    middle = np.tile(peak + shift, 2) + outward * half
     splits = np.zeros(2 * count, dtype=int)
     log_total = np.full(count, -np.inf)  # a lower bound of each path's mass
     log_beyond = np.full(count, np.inf)  # roughly the mass beyond the focus
@@ -104,6 +109,7 @@ def fit_panels(
         sharp = np.any((highest >= focus[:, path]) & (lowest <= focus[:, path]), axis=0)
         tolerance = np.where(sharp, FOCUS_TOLERANCE, CURVE_TOLERANCE * (1 + depth / 8))
         poor = (error > tolerance) | ~_nearly_linear(level, np.minimum(tolerance, 0.03))
+        poor[sharp] |= _kink_error(log_density[:, sharp]) > KINK_TOLERANCE
         budget -= len(path)
         split = (rough | (wanted & poor)) & (splits < MAX_SPLITS) & (budget > 0)
         split &= np.isfinite(top) & (step < MAX_GROWTH + MAX_SPLITS)
@@ -133,16 +139,20 @@ def fit_panels(
         halves = np.flatnonzero(split)
         if not len(halves) and not len(grow):
             break
-        quarter = half[halves] / 2
+        cut = (target[path] - level[0])[halves] / (level[-1] - level[0])[halves]
+        cut = np.where(
+            (np.abs(cut - 0.5) < 0.499) & _nearly_linear(level[:, halves], 1e-3), cut, 0.5
+        )
+        left, right = half[halves] * cut, half[halves] * (1 - cut)
         grown = np.maximum(np.abs(middle[grow] - peak[path[grow]]) + half[grow], half[grow])
         middle = np.concatenate(
             [
-                middle[halves] - quarter,
-                middle[halves] + quarter,
+                middle[halves] - right,
+                middle[halves] + left,
                 middle[grow] + outward[grow] * (half[grow] + grown),
             ]
         )
-        half = np.concatenate([quarter, quarter, grown])
+        half = np.concatenate([left, right, grown])
         path = np.concatenate([path[halves], path[halves], path[grow]])
         splits = np.concatenate([splits[halves] + 1, splits[halves] + 1, np.zeros_like(grow)])
         outward = np.concatenate([np.zeros(2 * len(halves), dtype=int), outward[grow]])
@@ -168,6 +178,13 @@ def _fit_error(values: Array) -> Array:
     """Estimate the interpolation error from the last two Chebyshev coefficients."""
     last = np.abs(TO_CHEBYSHEV[-2:] @ values)
     return np.nan_to_num(0.1 * last[0] + last[1], nan=np.inf, posinf=np.inf)
+
+
+def _kink_error(values: Array) -> Array:
+    """Estimate what slowly falling coefficients leave out, as at the peak of a Laplace prior."""
+    size = np.abs(TO_CHEBYSHEV[-4:] @ values)
+    last = size[2] + size[3]
+    return last * np.minimum(15 * (last / (size[0] + size[1] + 1e-300)) ** 2, 5)
 
 
 def _nearly_linear(level: Array, tolerance: Array | float) -> Array:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import xarray as xr
+from matplotlib.ticker import MaxNLocator
 
 from pymc_relbelief.core.laws import Array
 from pymc_relbelief.plots.common import band, padded, segments
@@ -212,9 +213,14 @@ class Panel:
         return self._key(0.02, 0, text) if text else None
 
     def ticks(self) -> tuple | None:
-        """Return ticks at the values of a quantity that takes only a few."""
+        """Return ticks at the values of a quantity that takes only a few, or a few long ones."""
+        if not self.countable:
+            places = MaxNLocator(4).tick_values(*self.x_limits)
+            places = places[(places >= self.x_limits[0]) & (places <= self.x_limits[1])]
+            texts = [f"{place:.10g}" for place in places.round(12) + 0.0]
+            return (places.tolist(), texts) if 4 < max(map(len, texts), default=0) < 10 else None
         values = self.x[self.discrete & (self.x >= self.x_limits[0]) & (self.x <= self.x_limits[1])]
-        if not self.countable or not 0 < len(values) <= 15:
+        if not 0 < len(values) <= 15:
             return None
         texts = [wording.write_member(value, self.row["kind"].item()) for value in values]
         stride = 1 + sum(map(len, texts)) // 24
