@@ -215,7 +215,7 @@ class Panel:
     def ticks(self) -> tuple | None:
         """Return ticks at the values of a quantity that takes only a few, or a few long ones."""
         if not self.countable:
-            places = MaxNLocator(4).tick_values(*self.x_limits)
+            places = np.asarray(MaxNLocator(4).tick_values(*self.x_limits))
             places = places[(places >= self.x_limits[0]) & (places <= self.x_limits[1])]
             texts = [f"{place:.10g}" for place in places.round(12) + 0.0]
             return (places.tolist(), texts) if 4 < max(map(len, texts), default=0) < 10 else None
