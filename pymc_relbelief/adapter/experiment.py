@@ -216,7 +216,7 @@ class _Likelihood:
         graph = BatchedGraph([sum(logp.sum() for logp in logps)], inputs)
         self._program = graph.program()
         self._gradient: Callable[[], Program] = cache(
-            lambda: graph.gradient(graph.outputs[0], space.names)
+            lambda: graph.gradient(graph.outputs[0], space.names, simplify=True)
         )
 
     def __call__(self, points: Array, data: Array) -> Array:

@@ -14,7 +14,7 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node, clone_replace, vectorize_graph
-from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.graph.rewriting.basic import MergeOptimizer, in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.raise_op import CheckAndRaise
@@ -113,6 +113,11 @@ def _apply(outputs: Sequence[Variable], rewrites: Sequence) -> list[Variable]:
     return graph.outputs
 
 
+def inlined(outputs: Sequence[Variable]) -> list[Variable]:
+    """Replace the operations that wrap a graph by that graph."""
+    return _apply(outputs, _OPEN[:1])
+
+
 def has_scan(outputs: Sequence[Variable]) -> bool:
     """Whether the graph holds a loop, which does not vectorise."""
     return any(v.owner and isinstance(v.owner.op, Scan) for v in ancestors(outputs))
@@ -135,11 +140,16 @@ def vectorize(
 class BatchedGraph:
     """Outputs as functions of named inputs, simplified once and shared by their programs."""
 
-    def __init__(self, outputs: Sequence[Variable], inputs: Mapping[str, Variable]) -> None:
+    def __init__(
+        self, outputs: Sequence[Variable], inputs: Mapping[str, Variable], simplify: bool = True
+    ) -> None:
         # Folding constants must not start the C compiler.
         with pytensor.config.change_flags(cxx=""):
             detached, self.inputs = detach(outputs, inputs)
-            self.outputs = rewrite_graph(detached, include=("canonicalize", "stabilize"))
+            if simplify:
+                self.outputs = rewrite_graph(detached, include=("canonicalize", "stabilize"))
+            else:
+                self.outputs = _apply(detached, [MergeOptimizer()])
 
     @cached_property
     def _vectorized(self) -> tuple[list[Variable], dict[str, Variable]]:
@@ -154,11 +164,14 @@ class BatchedGraph:
         batched, inputs = self._vectorized
         return Program(inputs, [batched[i] for i in indices], [output.ndim for output in single])
 
-    def gradient(self, scalar: Variable, names: Sequence[str], **extra: Variable) -> Program:
+    def gradient(
+        self, scalar: Variable, names: Sequence[str], simplify: bool = False, **extra: Variable
+    ) -> Program:
         """Return a program for `scalar`, built on the outputs, and its gradients.
 
         A gradient that does not exist is zero. Gradients only steer the samplers and the choice
-        of paths, so that costs efficiency and not correctness.
+        of paths, so that costs efficiency and not correctness. To `simplify` it again takes as
+        long as all the rest, and pays only over thousands of calls.
         """
         wanted = [self.inputs[name] for name in names]
         smooth = [variable for variable in wanted if variable.dtype.startswith("float")]
@@ -168,4 +181,4 @@ class BatchedGraph:
             found = [pt.zeros_like(variable) for variable in smooth]
         by_input = dict(zip(smooth, found, strict=True))
         gradients = [by_input.get(v, pt.zeros_like(v, dtype="float64")) for v in wanted]
-        return BatchedGraph([scalar, *gradients], {**self.inputs, **extra}).program()
+        return BatchedGraph([scalar, *gradients], {**self.inputs, **extra}, simplify).program()

@@ -15,8 +15,9 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_relbelief.adapter.bambi import BambiModel, is_bambi
-from pymc_relbelief.adapter.graphs import BatchedGraph, as_tensor
+from pymc_relbelief.adapter.graphs import BatchedGraph, as_tensor, inlined
 from pymc_relbelief.adapter.program import Program
+from pymc_relbelief.adapter.repeats import merge_repeats
 from pymc_relbelief.adapter.space import Space, flatten
 from pymc_relbelief.core.laws import Array, Density
 
@@ -151,7 +152,9 @@ class ModelView:
             logps += self.in_values(self.model.potentials)
         names = [v.name for v in (*rvs, *self.model.potentials)]
         by_name = dict(zip(names, logps, strict=True))
-        return BatchedGraph([by_name[name] for name in self.factors], self.value_vars)
+        graph = BatchedGraph([by_name[name] for name in self.factors], self.value_vars)
+        graph.outputs = [merge_repeats(output) for output in inlined(graph.outputs)]
+        return graph
 
     def density(self, space: Space, factors: Collection[str] | None = None) -> Density:
         """Return the product of the named factors, by default all: the unnormalised posterior."""

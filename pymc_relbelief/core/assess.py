@@ -1,8 +1,9 @@
 """Assess one scalar quantity with the model, by the cheapest route that can be trusted."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 
@@ -10,10 +11,12 @@ from pymc_relbelief.core.belief import Belief, Question
 from pymc_relbelief.core.conclusion import Comparison, conclude
 from pymc_relbelief.core.conditioning import (
     Effort,
+    Goal,
+    OnPaths,
+    Pilot,
     Source,
     best_pilot,
     count,
-    on_paths,
     over_integers,
     refine,
 )
@@ -21,12 +24,13 @@ from pymc_relbelief.core.estimates import Estimate, effective_size
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.layout import Layout, check_prior_mass
-from pymc_relbelief.core.paths import axis_lines, lines_to_bound, rays, regression_lines
+from pymc_relbelief.core.paths import Paths, axis_lines, lines_to_bound, rays, regression_lines
 from pymc_relbelief.core.umbrella import Destination, pull
 from pymc_relbelief.core.valley import Valley, find_valley
 
 PULL_MCSE = 0.03  # an error above this is worth the cost of moving the draws
-NO_CURVE = np.zeros(0, dtype=int)
+HOPELESS_MCSE = 1.2 * PULL_MCSE  # no work goes to an error that would stay above this
+POINT_WEIGHT = 0.02  # in the choice of paths for the curve, since a point then gets its own
 
 Laws = tuple[ScalarLaw, ScalarLaw]  # the posterior, then the prior
 
@@ -119,56 +123,65 @@ class _Side:
     def estimate(self) -> Estimate:
         """Estimate every column from the draws where they are."""
         law, grid = self.law, self.grid
-        key = [] if grid.bound_side else grid.null_columns
+        goal = Goal([] if grid.bound_side else grid.null_columns, grid.bulk_columns)
         estimate = count(law.values, law.draws.chains, grid)
         if self.layout.has_masses and (source := over_integers(law, grid)):
-            found = self._run(law, [source], key, grid.bulk_columns, "enumeration")
-            estimate = found.improved_by(estimate)
+            estimate = self._refine(self._pilot([source], goal, "enumeration")).improved_by(estimate)
         if grid.bound_side:
             found = self._to_bound()
             if np.median(found.mcse[grid.bulk_columns]) < PULL_MCSE:
                 return found
             estimate = found
         if self.layout.smooth:
-            found = self._run(law, self._path_sources(law), key, grid.bulk_columns, "lines")
-            found = self._sharpen(found) if key and grid.null_cells is None else found
+            if goal.key and grid.null_cells is None:
+                found = self._curve_then_point(goal)
+            else:
+                found = self._refine(self._pilot(self._path_sources(law), goal))
             found = found.trusted_only(~_unseen_atoms(law, grid, self.layout.atoms))
             estimate = found.improved_by(estimate) if grid.bound_side else _prefer(found, estimate)
         self.methods = self.methods or ["counts"]
         return estimate
 
-    def _sharpen(self, estimate: Estimate) -> Estimate:
-        """Spend more on a point alone: that is cheaper, and other paths may suit it better."""
-        (column,) = self.grid.null_columns
-        if not estimate.trusted[column] or estimate.mcse[column] < 2 * self.effort.target_mcse:
+    def _curve_then_point(self, goal: Goal) -> Estimate:
+        """Give the hypothesis paths of its own: they cost less, and others may suit it better."""
+        pilot = self._pilot(self._path_sources(self.law), replace(goal, key_weight=POINT_WEIGHT))
+        estimate = self._refine(pilot, share=0.5)
+        (column,) = goal.key
+        if estimate.trusted[column] and estimate.mcse[column] < 1.5 * self.effort.target_mcse:
             return estimate
-        point = replace(self, grid=self.grid.on_nodes(np.zeros(0), self.grid.bulk))
-        key = point.grid.null_columns
-        found = point._run(self.law, point._path_sources(self.law), key, NO_CURVE, "lines")[key]
-        better = found.trusted[0] and found.mcse[0] < 0.8 * estimate.mcse[column]
-        return estimate.corrected_by(column, found) if better else estimate
+        assert isinstance(pilot.source, OnPaths)
+        grid, proven = self.grid.on_nodes(np.zeros(0), self.grid.bulk), pilot.source.paths
+        families = chain([proven], (paths for paths in self._lines(self.law) if paths is not proven))
+        sources = (OnPaths(self.law, paths, grid) for paths in families)
+        found = self._refine(self._pilot(sources, Goal(grid.null_columns)))
+        return estimate.corrected_by(column, found[grid.null_columns])
 
-    def _run(
-        self, law: ScalarLaw, sources: Iterator[Source] | list[Source], key: list[int],
-        curve: Array, method: str,
-    ) -> Estimate:  # fmt: skip
-        # A point gets paths of its own afterwards, so these are chosen mainly for the curve.
-        sharpened = self.grid.null_cells is None and len(curve)
-        pilot = best_pilot(law, sources, key, curve, 0.03 if sharpened else 1)
+    def _pilot(self, sources: Iterable[Source], goal: Goal, method: str = "lines") -> Pilot:
+        pilot = best_pilot(self.law, sources, goal)
         assert pilot is not None
         self.methods.append(method)
+        return pilot
+
+    def _refine(self, pilot: Pilot, share: float = 1.0) -> Estimate:
         # Amid the prior's draws, only many terms can tell an infinite density from a finite one.
-        amid = self.leader is None and _amid(self.grid, law.values)
-        return refine(law, pilot, key, curve, self.effort, np.inf if amid else 2 * PULL_MCSE)
+        amid = self.leader is None and _amid(self.grid, self.law.values)
+        effort = replace(self.effort, work=share * self.effort.work)
+        return refine(self.law, pilot, effort, np.inf if amid else HOPELESS_MCSE)
+
+    def _lines(self, law: ScalarLaw) -> Iterator[Paths]:
+        """Yield the families of lines to try, the likeliest to do well first."""
+        yield self._regression_lines if law is self.law else regression_lines(law)
+        yield from axis_lines(law)
 
     def _path_sources(self, law: ScalarLaw, tilt: PointFunction | None = None) -> Iterator[Source]:
-        """Yield the families of paths to try, the likeliest to do well first."""
-        probe = not self.grid.bound_side
-        yield on_paths(law, regression_lines(law), self.grid, tilt, probe)
-        for paths in axis_lines(law):
-            yield on_paths(law, paths, self.grid, tilt, probe)
-        if tilt is None and law is self.bound_law and len(self.grid.edges) > 2 and self._valley:
-            yield on_paths(law, rays(law, self._valley), self.grid, tilt, probe)
+        source = partial(OnPaths, law, grid=self.grid, tilt=tilt, probe=False)
+        yield from map(source, self._lines(law))
+        if tilt is None and law is self.bound_law and self._valley:
+            yield source(rays(law, self._valley))
+
+    @cached_property
+    def _regression_lines(self) -> Paths:
+        return regression_lines(self.law)
 
     @cached_property
     def _valley(self) -> Valley | None:
@@ -184,7 +197,7 @@ class _Side:
             families = [rays(law, self._valley)] if self._valley else []
         else:
             families = lines_to_bound(law, self.grid.support.bound(self.grid.bound_side))
-        return [on_paths(law, paths, self.grid, tilt) for paths in families]
+        return [OnPaths(law, paths, self.grid, tilt) for paths in families]
 
     def _to_bound(self) -> Estimate:
         """Follow paths that tend to the bound.
@@ -192,17 +205,18 @@ class _Side:
         A quantity can reach its bound in two ways: as a scale vanishes, or in a valley. Each
         family of paths sees one of them. The one that dominates the prior has the steadier terms.
         """
-        law, key = self.bound_law, self.grid.null_columns
-        pilot = best_pilot(law, self._bound_sources(law), key, NO_CURVE)
+        law, goal = self.bound_law, Goal(self.grid.null_columns)
+        pilot = best_pilot(law, self._bound_sources(law), goal)
         if self.leader is None and (pilot is None or pilot.variance > 1) and self._valley:
             self.by_rays = True
-            other = best_pilot(law, self._bound_sources(law), key, NO_CURVE)
+            other = best_pilot(law, self._bound_sources(law), goal)
             self.by_rays = pilot is None or (other is not None and other.variance < pilot.variance)
             pilot = other if self.by_rays else pilot
         if pilot is None:
             return count(law.values, law.draws.chains, self.grid)
         self.methods.append("rays" if self.by_rays else "lines")
-        return refine(law, pilot, key, self.grid.bulk_columns, self.effort, 2 * PULL_MCSE)
+        pilot = replace(pilot, goal=replace(goal, curve=self.grid.bulk_columns))
+        return refine(law, pilot, self.effort, HOPELESS_MCSE)
 
     def _levels(self) -> Array:
         return self.grid.support.level(self.law.values)
@@ -222,7 +236,7 @@ class _Side:
             start = np.median(self._levels())
             destination = Destination(
                 lambda level: np.exp(np.minimum(-grid.bound_side * power * (level - start), 600)),
-                [column],
+                Goal([column]),
             )
             return self._pull(self.bound_law, estimate, destination, self._bound_sources)
         if grid.null_cells is None:
@@ -296,4 +310,4 @@ def _towards(starts: Array, stops: Array, column: int, levels: Array) -> Destina
         gaps = np.maximum(np.maximum(starts - level[..., None], level[..., None] - stops), 0)
         return np.minimum(gaps.min(axis=-1) / scale, 1e150) ** 2
 
-    return Destination(distance, [column])
+    return Destination(distance, Goal([column]))

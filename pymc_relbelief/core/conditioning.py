@@ -22,7 +22,7 @@ from pymc_relbelief.core.estimates import (
     effective_size,
 )
 from pymc_relbelief.core.grid import Grid
-from pymc_relbelief.core.laws import Array, Draws, PointFunction, ScalarLaw
+from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, ScalarLaw
 from pymc_relbelief.core.panels import Reach, fit_panels
 from pymc_relbelief.core.paths import Paths
 
@@ -33,11 +33,12 @@ PILOT_DRAWS = 64
 MIN_DRAWS = 192
 BATCH_EVALUATIONS = 40_000
 GOOD_VARIANCE = 0.04  # relative variance of the terms at which no other source is tried
-PILOT_WORK = 1e7  # array operations above which a second pilot needs more reason
-WIDE = 500  # coordinates
+PILOT_WORK = 1e6  # array operations above which a pilot counts as dear
+CURVE_WEIGHT = 1 / 8  # a point of the curve needs less precision than the evidence
 ROUGH_MCSE = 0.015  # above this, accuracy comes before the budget
 OVERHEAD = 300  # array operations that the quadrature takes for each evaluation
 COLUMN_COST = 100  # and for each column of a draw's terms
+COORDINATE_COST = 4  # and for each coordinate of a point
 MAX_COMBINATIONS = 1024
 
 
@@ -49,32 +50,34 @@ class Effort:
     work: float
 
 
-def on_paths(
-    law: ScalarLaw, paths: Paths, grid: Grid, tilt: PointFunction | None = None, probe: bool = True
-) -> Source:
-    """Condition on paths. Without `probe`, they are not followed to the bound."""
-    edges = grid.edges
-    if grid.bound_side and not probe:
-        edges = edges[grid.bound_side * (edges - grid.focus[0]) < 0]
-    focus = grid.focus if probe else grid.focus[:0]
-    reach = Reach(edges[0], edges[-1], focus[:, None], grid.null_cells is not None)
-    unreached = grid.cells + np.flatnonzero((grid.edges < edges[0]) | (grid.edges > edges[-1]))
+@dataclass(frozen=True)
+class OnPaths:
+    """The source that conditions on paths. Without `probe`, they are not followed to a bound."""
 
-    def source(rows: Array) -> tuple[Terms, int]:
-        along, evaluations = paths.through(law, rows, grid.support), 0
+    law: ScalarLaw
+    paths: Paths
+    grid: Grid
+    tilt: PointFunction | None = None
+    probe: bool = True
+
+    def __call__(self, rows: Array) -> tuple[Terms, int]:
+        """Return the terms of these draws, and the number of evaluations."""
+        grid, edges, focus = self.grid, self.grid.edges, self.grid.focus
+        if grid.bound_side and not self.probe:
+            edges, focus = edges[grid.bound_side * (edges - focus[0]) < 0], focus[:0]
+        reach = Reach(edges[0], edges[-1], focus[:, None], grid.null_cells is not None)
+        along, evaluations = self.paths.through(self.law, rows, grid.support), 0
 
         def evaluate(path: Array, positions: Array) -> tuple[Array, Array]:
             nonlocal evaluations
             evaluations += positions.size
             return along(path, positions)
 
-        terms = conditional_terms(
-            fit_panels(evaluate, len(rows), reach, tilt), len(rows), grid.edges
-        )
-        terms.values[:, unreached] = 0
+        panels = fit_panels(evaluate, len(rows), reach, self.tilt)
+        terms = conditional_terms(panels, len(rows), grid.edges)
+        unreached = np.flatnonzero((grid.edges < edges[0]) | (grid.edges > edges[-1]))
+        terms.values[:, grid.cells + unreached] = 0
         return terms.with_sums(grid.null_groups), evaluations
-
-    return source
 
 
 def over_integers(law: ScalarLaw, grid: Grid, tilt: PointFunction | None = None) -> Source | None:
@@ -132,20 +135,36 @@ def _integer_axes(law: ScalarLaw) -> Array:
 
 
 @dataclass(frozen=True)
+class Goal:
+    """The columns to get right: `key` ones, which the evidence rests on, and those of a curve."""
+
+    key: Sequence[int]
+    curve: Sequence[int] | Array = ()
+    key_weight: float = 1.0
+
+    def variances(self, terms: Terms) -> tuple[float, float]:
+        """Return the weighted relative variances of the key columns' terms and of the curve's."""
+        variance = np.minimum(terms.relative_variance(), len(terms.values))
+        along = np.sort(variance[list(self.curve)])
+        return (
+            self.key_weight * variance[list(self.key)].max(initial=0),
+            CURVE_WEIGHT * along[int(0.8 * len(along))] if len(along) else 0.0,
+        )
+
+
+@dataclass(frozen=True)
 class Pilot:
     """A source, tried on the first few draws."""
 
     source: Source
+    goal: Goal
     terms: Terms
     evaluations: int
-    variance: float
 
-
-def _variance(terms: Terms, key: Sequence[int], curve: Array) -> float:
-    """Combine the relative variances of the key columns and, with less weight, of the curve."""
-    variance = np.minimum(terms.relative_variance(), len(terms.values))
-    bulk = np.sort(variance[curve])[int(0.8 * len(curve))] / 8 if len(curve) else 0
-    return float(variance[list(key)].max(initial=0) + bulk)
+    @property
+    def variance(self) -> float:
+        """The relative variance of the terms that the goal names."""
+        return sum(self.goal.variances(self.terms))
 
 
 def whole_rounds(draws: Draws, count: float) -> int:
@@ -154,63 +173,52 @@ def whole_rounds(draws: Draws, count: float) -> int:
     return min(int(np.ceil(count / chains)) * chains, len(draws.points))
 
 
-def best_pilot(
-    law: ScalarLaw,
-    sources: Iterable[Source],
-    key: Sequence[int],
-    curve: Array,
-    key_weight: float = 1.0,
-) -> Pilot | None:
+def point_cost(density: Density) -> float:
+    """Return the array operations that it takes to lay out one point and evaluate it."""
+    return density.cost + COORDINATE_COST * len(density.continuous)
+
+
+def best_pilot(law: ScalarLaw, sources: Iterable[Source], goal: Goal) -> Pilot | None:
     """Try sources in turn until one is good, and return the best for its cost."""
     size = PILOT_DRAWS * (4 if law.density.cost < OVERHEAD else 1)
     rows = law.draws.spread_order()[: whole_rounds(law.draws, size)]
-    best, least = None, np.inf
+    best = None
     for source in sources:
-        terms, evaluations = source(rows)
-        pilot = Pilot(source, terms, evaluations, _variance(terms, key, curve))
-        weighted = pilot.variance - (1 - key_weight) * _variance(terms, key, curve[:0])
-        if best is None or weighted * evaluations < least:
-            best, least = pilot, weighted * evaluations
-        dear = evaluations * law.density.cost > PILOT_WORK
-        wide = len(law.density.continuous) > WIDE  # laying out the points then costs the most
-        if best.variance < GOOD_VARIANCE * (50 if wide else 10 if dear else 1):
+        pilot = Pilot(source, goal, *source(rows))
+        if best is None or pilot.variance * pilot.evaluations < best.variance * best.evaluations:
+            best = pilot
+        # The dearer a pilot is, the more reason another one needs.
+        dearness = pilot.evaluations * point_cost(law.density) / PILOT_WORK
+        if best.variance < GOOD_VARIANCE * np.clip(dearness, 1, 40):
             break
     return best
 
 
-def refine(
-    law: ScalarLaw,
-    pilot: Pilot,
-    key: Sequence[int],
-    curve: Array,
-    effort: Effort,
-    give_up: float = np.inf,
-) -> Estimate:
+def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf) -> Estimate:
     """Add draws to a pilot until the error or the budget says to stop.
 
     No work goes to key columns whose error would stay above `give_up`.
     """
-    order = law.draws.spread_order()
+    order, goal = law.draws.spread_order(), pilot.goal
     terms, done = pilot.terms, len(pilot.terms.values)
     evaluations, columns = pilot.evaluations / done, terms.values.shape[1]
-    per_draw = evaluations * (law.density.cost + OVERHEAD) + columns * COLUMN_COST
+    per_draw = evaluations * (point_cost(law.density) + OVERHEAD) + columns * COLUMN_COST
     affordable = max(effort.work / per_draw, MIN_DRAWS)
     batch = int(np.clip(BATCH_EVALUATIONS / evaluations, PILOT_DRAWS, 4096))
-    while _variance(terms, key, curve) > 1e-6:
-        wanted_key = _variance(terms, key, curve[:0])
-        if wanted_key > give_up**2 * min(3 * affordable, len(order)):
-            wanted_key = 0
-        variance = wanted_key + _variance(terms, [], curve)
+    while sum(variances := goal.variances(terms)) > 1e-6:
+        hopeless = variances[0] > goal.key_weight * give_up**2 * min(3 * affordable, len(order))
+        variance = variances[1] if hopeless else sum(variances)
         wanted = min(variance / effort.target_mcse**2, affordable)
         wanted = max(wanted, min(variance / ROUGH_MCSE**2, 3 * affordable), MIN_DRAWS)
-        total = whole_rounds(law.draws, wanted)
+        # Skewed terms show their variance late, so look again before spending it all.
+        total = whole_rounds(law.draws, min(wanted, 6 * done))
         if total <= 1.2 * done:
             break
         parts = [
             pilot.source(order[i : min(i + batch, total)])[0] for i in range(done, total, batch)
         ]
         terms, done = Terms.stack([terms, *parts]), total
-    return average(terms, order[:done], law.draws.chains, key)
+    return average(terms, order[:done], law.draws.chains, goal.key)
 
 
 def count(values: Array, chains: int, grid: Grid) -> Estimate:

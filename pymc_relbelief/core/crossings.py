@@ -1,7 +1,5 @@
 """The conditional law of a quantity on each path: masses of cells and densities at their edges."""
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.polynomial import legendre
 
@@ -34,34 +32,34 @@ def conditional_terms(panels: Panels, count: int, edges: Array) -> Terms:
     offsets = np.cumsum(crossed) - crossed
     edge = np.arange(len(panel)) + np.repeat(first - offsets, crossed)
     position, slope = solve(level, crossed, edges[edge])
-    crossing_powers = np.repeat(powers, crossed, axis=1)
-    log_at = horner(crossing_powers, position)
 
-    # Each crossing closes the piece below it, and each panel's upper end closes one more.
-    start, log_start = np.roll(position, 1), np.roll(log_at, 1)
-    cut = np.flatnonzero(crossed)
-    start[offsets[cut]], log_start[offsets[cut]] = -1, log_density[0, cut]
-    last_start, log_last = np.full(len(first), -1.0), log_density[0].copy()
-    final = offsets[cut] + crossed[cut] - 1
-    last_start[cut], log_last[cut] = position[final], log_at[final]
-    below = _log_integral(crossing_powers, start, position, log_start, log_at)
-    above = _log_integral(powers, last_start, np.ones(len(first)), log_last, log_density[-1])
+    # A panel's crossings part it into pieces. The last piece ends where the panel does.
+    owner = np.repeat(np.arange(len(first)), crossed + 1)
+    opening = offsets + np.arange(len(first))
+    closed = np.arange(len(panel)) + panel
+    piece_powers = np.repeat(powers, crossed + 1, axis=1)
+    start, end = np.full(len(owner), -1.0), np.ones(len(owner))
+    start[closed + 1] = end[closed] = position
+    log_end = horner(piece_powers, end)
+    log_start = np.append(0.0, log_end[:-1])
+    log_start[opening] = log_density[0]
+    log_masses = _log_integral(piece_powers, start, end, log_start, log_end)
 
     cells = len(edges) + 1
-    path = panels.path[panel]
-    log_crossing = log_at - np.log(slope)
+    log_crossing = log_end[closed] - np.log(slope)
     terms = Terms.accumulate(
-        np.concatenate([path, panels.path, path]),
-        np.concatenate([edge, first + crossed, cells + edge]),
-        np.concatenate([below, above, log_crossing]),
+        panels.path[np.concatenate([owner, panel])],
+        np.concatenate([np.arange(len(owner)) + (first - opening)[owner], cells + edge]),
+        np.concatenate([log_masses, log_crossing]),
         (count, cells + len(edges)),
     )
     weights = np.exp(log_crossing - terms.shift[cells + edge])
     edge_error = np.bincount(edge, weights * panels.error[panel], len(edges)) / np.maximum(
         np.bincount(edge, weights, len(edges)), 1e-300
     )
-    error = np.concatenate([np.maximum(np.r_[0, edge_error], np.r_[edge_error, 0]), edge_error])
-    return replace(terms, quadrature_error=np.hypot(error, mass_error + TAIL_TOLERANCE))
+    padded = np.concatenate([[0], edge_error, [0]])
+    error = np.concatenate([np.maximum(padded[1:], padded[:-1]), edge_error])
+    return Terms(terms.values, terms.shift, np.hypot(error, mass_error + TAIL_TOLERANCE))
 
 
 def horner(powers: Array, x: Array) -> Array:

@@ -14,7 +14,7 @@ MAX_PARETO_K = 0.7
 FEW_CHAINS = 16  # with more chains than this, their spread alone gives the error
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Estimate:
     """A vector of logs. `noise` holds replicates of their joint error, one a row."""
 
@@ -73,14 +73,23 @@ class Estimate:
 
     def corrected_by(self, column: int, better: "Estimate") -> "Estimate":
         """Replace one entry, and move the others as far as their errors go with its error."""
-        own = self.noise[:, column]
-        slopes = np.nan_to_num(own @ self.noise / (own @ own))
+        own, place = self.noise[:, column], np.arange(len(self.log)) == column
+        # An entry that cannot be trusted says nothing of the others' errors.
+        slopes = np.nan_to_num(own @ self.noise / (own @ own)) * self.trusted[column]
         noise = self.noise + (better.noise[:, 0] - own)[:, None] * slopes
         gain = np.mean(self.noise**2 - noise**2, axis=0)
         mcse = np.sqrt(np.maximum(self.mcse**2 - gain, np.mean(noise**2, axis=0)))
-        mcse[column] = better.mcse[0]
-        log = self.log + (better.log[0] - self.log[column]) * slopes
-        return Estimate(log, mcse, noise, self.trusted)
+        log = self.log + np.nan_to_num((better.log[0] - self.log[column]) * slopes)
+        return better.where(place, Estimate(log, mcse, noise, self.trusted))
+
+    def where(self, chosen: Array, other: "Estimate") -> "Estimate":
+        """Take the `chosen` entries from this estimate, and the rest from the other."""
+        return Estimate(
+            np.where(chosen, self.log, other.log),
+            np.where(chosen, self.mcse, other.mcse),
+            np.where(chosen, self.noise, other.noise),
+            np.where(chosen, self.trusted, other.trusted),
+        )
 
     def trusted_only(self, where: Array) -> "Estimate":
         """Withdraw trust outside `where`."""
@@ -90,12 +99,7 @@ class Estimate:
         """Take each entry from the estimate that is trusted and has the smaller error."""
         better = other.trusted & (~self.trusted | (other.mcse < self.mcse))
         better |= ~self.trusted & np.isneginf(self.log)
-        return Estimate(
-            np.where(better, other.log, self.log),
-            np.where(better, other.mcse, self.mcse),
-            np.where(better, other.noise, self.noise),
-            np.where(better, other.trusted, self.trusted),
-        )
+        return other.where(better, self)
 
 
 @dataclass(frozen=True)

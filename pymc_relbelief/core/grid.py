@@ -126,7 +126,7 @@ def make_grid(
     focus, side, point = np.zeros(0), 0, None
 
     if hypothesis is not None:
-        ends = np.unique([hypothesis.low, hypothesis.high])
+        ends = np.array(sorted({hypothesis.low, hypothesis.high}))
         on_atom = hypothesis.is_point and np.any(np.abs(atoms - ends[0]) <= slack)
         if hypothesis.is_point and not on_atom:
             side = int(ends[0] >= support.high) - int(ends[0] <= support.low)
@@ -222,7 +222,7 @@ def _nodes(levels: Array, widen: tuple[float, float]) -> tuple[Array, float]:
         nodes[wide, None] + gaps[wide, None] * [0.04, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.96]
     ).ravel()
     nodes = np.sort(np.concatenate([nodes, *outer, fill, levels[[0, -1]]]))
-    return nodes[np.r_[True, np.diff(nodes) > 1e-3 * spread]], spread
+    return nodes[np.append(True, nodes[1:] - nodes[:-1] > 1e-3 * spread)], spread
 
 
 def _reach_out(nodes: Array, focus: Array, spread: float) -> Array:

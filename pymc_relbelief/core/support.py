@@ -66,7 +66,7 @@ def find_supports(prior: Law, rng: np.random.Generator) -> list[Support]:
     spread = np.where(high_quartile > low_quartile, high_quartile - low_quartile, values.std(0))
     bounds = []
     for side in (-1, 1):
-        drawn = np.max(side * prior.values, axis=0)
+        drawn = prior.values.max(axis=0) if side > 0 else -prior.values.min(axis=0)
         pushed = np.fmax.reduce(side * near, axis=0)
         furthest = np.fmax.reduce([drawn, pushed, np.fmax.reduce(side * far, axis=0)])
         bound = np.where(furthest - np.fmax(drawn, pushed) <= 1e-7 * spread, furthest, np.inf)

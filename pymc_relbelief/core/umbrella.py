@@ -4,14 +4,14 @@ The pulled draws follow the density times `exp(-strength * distance)`. Condition
 gives the masses relative to that density's total, and bridge sampling gives the two totals.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from pymc_relbelief.core.bridge import log_normalizer
-from pymc_relbelief.core.conditioning import Effort, Source, best_pilot, refine
+from pymc_relbelief.core.conditioning import Effort, Goal, Source, best_pilot, refine
 from pymc_relbelief.core.estimates import Estimate, scalar_estimate
 from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, ScalarLaw
 from pymc_relbelief.core.sampler import ImproperDensity, advance, sample
@@ -33,7 +33,7 @@ class Destination:
     """Where to pull the draws: a distance as a function of the level, and the columns wanted."""
 
     distance: PointFunction
-    columns: Sequence[int]
+    goal: Goal
 
 
 def pull(
@@ -56,13 +56,12 @@ def pull(
         totals = [log_normalizer(e.density, e.draws, rng, BRIDGE_EFFORT) for e in (law, pulled)]
     except (ImproperDensity, np.linalg.LinAlgError):
         return None
-    no_curve = np.zeros(0, dtype=int)
     untilted = replace(pulled, density=law.density)
-    pilot = best_pilot(untilted, sources(untilted, tilt), destination.columns, no_curve)
+    pilot = best_pilot(untilted, sources(untilted, tilt), destination.goal)
     if pilot is None:
         return None
     effort = Effort(max(effort.target_mcse, 0.005), effort.work)
-    relative = refine(untilted, pilot, destination.columns, no_curve, effort)
+    relative = refine(untilted, pilot, effort)
     log_ratio = totals[0].log - totals[1].log
     mcse = float(np.hypot(totals[0].mcse, totals[1].mcse))
     return relative.over(scalar_estimate(log_ratio, mcse, all(t.trusted for t in totals), rng))
@@ -92,7 +91,7 @@ def _anneal(
         moved = replace(law, draws=Draws(points, len(points)), values=values)
         if np.median(distances) <= next_pilot or not spread:
             next_pilot, pilots = np.median(distances) / 3, pilots + 1
-            pilot = best_pilot(moved, sources(moved, tilt), destination.columns, np.zeros(0, int))
+            pilot = best_pilot(moved, sources(moved, tilt), destination.goal)
             if pilots == MAX_PILOTS or not distances.any() or (pilot and pilot.variance < 0.7):
                 break
     return replace(moved, density=density), tilt
