@@ -17,7 +17,7 @@ import benchmarks.more_cases  # noqa: F401
 import pymc_relbelief as rb
 from benchmarks.cases import CASES
 from benchmarks.exact_curves import exact_curve
-from benchmarks.peers import peer_log_rbs
+from benchmarks.peers import best_rmse, coverage, peer_log_rbs, rmse
 from pymc_relbelief.adapter.simulation import Simulator
 
 PRIOR_DRAWS = 40_000
@@ -36,17 +36,13 @@ def fits(model, repeats):
     return [idata.isel(chain=slice(4 * r, 4 * r + 4)) for r in range(repeats)]
 
 
-def rmse(errors):
-    return np.sqrt(np.nanmean(np.square(errors))) if np.isfinite(errors).any() else np.nan
-
-
 def score(rows, exact):
     errors = np.array([row["log_rb"].item() for row in rows]) - exact
     mcse = np.array([row["log_rb_mcse"].item() for row in rows])
     return {
         "rmse": rmse(errors),
         "mcse": rmse(mcse),
-        "cover": np.mean(abs(errors) <= 2 * mcse),
+        "cover": coverage(errors, mcse),
         "withheld": np.isnan(errors).sum(),
     }
 
@@ -84,12 +80,7 @@ def measure(name, repeats, peers):
         prior = prior_draws(case.model, seed)
         runs.append((idata["posterior"]["lam"].values, prior))
     bound = case.ref_val if case.kind == "boundary" else None
-    by_peer = peer_log_rbs(runs, case.ref_val, bound)
-    errors = {
-        peer: rmse(np.where(np.isfinite(logs), logs, np.nan) - case.log_rb)
-        for peer, logs in by_peer.items()
-    }
-    result["peer"] = np.nanmin(list(errors.values()))
+    result["peer"] = best_rmse(peer_log_rbs(runs, case.ref_val, bound), case.log_rb)
     stored = [
         from_dict({"posterior": {"lam": after}, "prior": {"lam": before[None]}})
         for after, before in runs

@@ -10,13 +10,13 @@ import numpy as np
 
 import pymc_relbelief as rb
 from benchmarks.drawn_cases import BOUNDARY, BULK, as_fit
-from benchmarks.peers import peer_log_rbs
+from benchmarks.peers import best_rmse, coverage, peer_log_rbs, rmse
 
 RUNS = 20
 
 
 def main(names: list[str]) -> None:
-    cases, ratios, coverage = BULK | BOUNDARY, [], []
+    cases, ratios, covered = BULK | BOUNDARY, [], []
     print("| case | RMSE | best peer | ratio | coverage | withheld |\n|---|---|---|---|---|---|")
     for name in names or cases:
         case = cases[name]
@@ -26,16 +26,12 @@ def main(names: list[str]) -> None:
         errors = rows["log_rb"].values - case.log_rb()
         bounds = case.support.low, case.support.high
         peers = peer_log_rbs(list(zip(posterior, prior, strict=True)), case.ref_val, bounds)
-        best = min(rmse(logs - case.log_rb()) for logs in peers.values() if np.isfinite(logs).any())
+        best = best_rmse(peers, case.log_rb())
         ratios.append(rmse(errors) / best)
-        coverage.append(np.mean(np.abs(errors) <= 2 * rows["log_rb_mcse"].values))
-        figures = f"{rmse(errors):.3f} | {best:.3f} | {ratios[-1]:.2f} | {coverage[-1]:.2f}"
+        covered.append(coverage(errors, rows["log_rb_mcse"].values))
+        figures = f"{rmse(errors):.3f} | {best:.3f} | {ratios[-1]:.2f} | {covered[-1]:.2f}"
         print(f"| {name} | {figures} | {np.isnan(errors).sum()} |", flush=True)
-    print(f"\ngeometric mean {np.exp(np.log(ratios).mean()):.2f}, coverage {np.mean(coverage):.2f}")
-
-
-def rmse(errors: np.ndarray) -> float:
-    return float(np.sqrt(np.nanmean(errors**2)))
+    print(f"\ngeometric mean {np.exp(np.log(ratios).mean()):.2f}, coverage {np.mean(covered):.2f}")
 
 
 if __name__ == "__main__":

@@ -49,6 +49,22 @@ def peer_log_rbs(
     return {name: np.where(np.isfinite(logs), logs, np.nan) for name, logs in results.items()}
 
 
+def rmse(errors: np.ndarray) -> float:
+    """Return the root mean square of the errors of the runs that gave an answer."""
+    return float(np.sqrt(np.nanmean(np.square(errors)))) if np.isfinite(errors).any() else np.nan
+
+
+def best_rmse(by_peer: dict[str, np.ndarray], exact: float) -> float:
+    """Return the least RMSE among the peers that answer in at least half of the runs."""
+    return min(rmse(logs - exact) for logs in by_peer.values() if np.isfinite(logs).mean() >= 0.5)
+
+
+def coverage(errors: np.ndarray, mcse: np.ndarray) -> float:
+    """Return the share of the given answers that lie within 2 MCSE of the exact one."""
+    given = np.isfinite(errors)
+    return float(np.mean(np.abs(errors[given]) <= 2 * mcse[given])) if given.any() else np.nan
+
+
 def _or_nan(peer, *arguments) -> float:
     with warnings.catch_warnings(action="ignore"):
         try:

@@ -61,7 +61,9 @@ def _keeps_rows_apart(node: Apply, by_row: list[bool]) -> bool:
         return op.axis is not None and 0 not in op.axis
     if name == "Join":  # along the first axis, the output would have more rows
         rows = _rows(node.outputs[0])
-        return not any(v.ndim for v in others) and rows is not None and rows == _rows(node.inputs[-1])
+        return (
+            not any(v.ndim for v in others) and rows is not None and rows == _rows(node.inputs[-1])
+        )
     if name == "Dot":
         return by_row == [True, False] and node.inputs[0].ndim == 2
     if name in ("AdvancedSubtensor", "AdvancedSubtensor1"):  # such as the effect of a row's group

@@ -126,7 +126,9 @@ class _Side:
         goal = Goal([] if grid.bound_side else grid.null_columns, grid.bulk_columns)
         estimate = count(law.values, law.draws.chains, grid)
         if self.layout.has_masses and (source := over_integers(law, grid)):
-            estimate = self._refine(self._pilot([source], goal, "enumeration")).improved_by(estimate)
+            estimate = self._refine(self._pilot([source], goal, "enumeration")).improved_by(
+                estimate
+            )
         if grid.bound_side:
             found = self._to_bound()
             if np.median(found.mcse[grid.bulk_columns]) < PULL_MCSE:
@@ -151,7 +153,9 @@ class _Side:
             return estimate
         assert isinstance(pilot.source, OnPaths)
         grid, proven = self.grid.on_nodes(np.zeros(0), self.grid.bulk), pilot.source.paths
-        families = chain([proven], (paths for paths in self._lines(self.law) if paths is not proven))
+        families = chain(
+            [proven], (paths for paths in self._lines(self.law) if paths is not proven)
+        )
         sources = (OnPaths(self.law, paths, grid) for paths in families)
         found = self._refine(self._pilot(sources, Goal(grid.null_columns)))
         return estimate.corrected_by(column, found[grid.null_columns])

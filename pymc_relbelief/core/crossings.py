@@ -1,5 +1,7 @@
 """The conditional law of a quantity on each path: masses of cells and densities at their edges."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.polynomial import legendre
 
@@ -8,6 +10,29 @@ from pymc_relbelief.core.laws import Array
 from pymc_relbelief.core.panels import TAIL_TOLERANCE, TO_POWERS, Panels
 
 GAUSS_NODES, GAUSS_WEIGHTS = legendre.leggauss(16)
+
+
+class Crossings(NamedTuple):
+    """Where panels meet some edges, with each panel turned so that its level rises."""
+
+    falling: Array  # for each panel: whether it was turned,
+    first: Array  # the first edge above its start,
+    crossed: Array  # and how many edges it meets
+    panel: Array  # for each crossing
+    edge: Array
+    position: Array  # in [-1, 1]
+    slope: Array  # of the level
+
+
+def find_crossings(panels: Panels, edges: Array) -> Crossings:
+    """Find every point at which a panel's level equals one of the ascending edges."""
+    falling = panels.level[0] > panels.level[-1]
+    level = np.where(falling, panels.level[::-1], panels.level)
+    first = np.searchsorted(edges, level[0], side="right")
+    crossed = np.searchsorted(edges, level[-1], side="right") - first
+    panel = np.repeat(np.arange(len(first)), crossed)
+    edge = np.arange(len(panel)) + np.repeat(first - np.cumsum(crossed) + crossed, crossed)
+    return Crossings(falling, first, crossed, panel, edge, *_solve(level, crossed, edges[edge]))
 
 
 def conditional_terms(panels: Panels, count: int, edges: Array) -> Terms:
@@ -20,22 +45,13 @@ def conditional_terms(panels: Panels, count: int, edges: Array) -> Terms:
     # An interpolation error changes sign between nodes, so most of it cancels in an integral.
     mass_error = np.sum(panels.error * weights / total[panels.path]) / count / 4
 
-    # Turn every panel so that the level rises with the position x in [-1, 1].
-    falling = panels.level[0] > panels.level[-1]
-    level = np.where(falling, panels.level[::-1], panels.level)
+    falling, first, crossed, panel, edge, position, slope = find_crossings(panels, edges)
     log_density = np.where(falling, panels.log_density[::-1], panels.log_density) + log_scale
     powers = TO_POWERS @ log_density
-    first = np.searchsorted(edges, level[0], side="right")
-    crossed = np.searchsorted(edges, level[-1], side="right") - first
-
-    panel = np.repeat(np.arange(len(first)), crossed)
-    offsets = np.cumsum(crossed) - crossed
-    edge = np.arange(len(panel)) + np.repeat(first - offsets, crossed)
-    position, slope = solve(level, crossed, edges[edge])
 
     # A panel's crossings part it into pieces. The last piece ends where the panel does.
     owner = np.repeat(np.arange(len(first)), crossed + 1)
-    opening = offsets + np.arange(len(first))
+    opening = np.cumsum(crossed + 1) - crossed - 1
     closed = np.arange(len(panel)) + panel
     piece_powers = np.repeat(powers, crossed + 1, axis=1)
     start, end = np.full(len(owner), -1.0), np.ones(len(owner))
@@ -71,7 +87,7 @@ def horner(powers: Array, x: Array) -> Array:
     return value + powers[0]
 
 
-def solve(level: Array, crossed: Array, targets: Array) -> tuple[Array, Array]:
+def _solve(level: Array, crossed: Array, targets: Array) -> tuple[Array, Array]:
     """Find where each panel's level meets its targets, and its slope there."""
     powers = TO_POWERS @ (level - level[0])
     rise = level[-1] - level[0]

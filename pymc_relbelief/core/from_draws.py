@@ -12,7 +12,7 @@ from pymc_relbelief.core.estimates import MIN_EFFECTIVE_TERMS, Estimate
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array
 from pymc_relbelief.core.layout import Layout
-from pymc_relbelief.core.ratio_spline import RatioFit, fit_ratios
+from pymc_relbelief.core.ratio_fit import RatioFit, fit_ratios
 from pymc_relbelief.core.support import Support
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from pymc_relbelief.core.belief import Hypothesis
-from pymc_relbelief.core.crossings import horner, solve
+from pymc_relbelief.core.crossings import find_crossings, horner
 from pymc_relbelief.core.laws import Array, Law, ScalarLaw
 from pymc_relbelief.core.panels import TO_POWERS, PathFunction, Reach, fit_panels
 from pymc_relbelief.core.paths import Paths, axis_lines, lines_to_bound, rays, regression_lines
@@ -112,7 +112,7 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Crossings:
+class LevelPoints:
     """Where paths meet levels, with the log density of the level on that path."""
 
     path: Array
@@ -195,7 +195,7 @@ def path_spread(log_densities: Array) -> Array:
     return np.log(np.nan_to_num(count * squares - 1, nan=4 * count) + 0.05)
 
 
-def cross(evaluate: PathFunction, count: int, levels: Array, sharp: bool = False) -> Crossings:
+def cross(evaluate: PathFunction, count: int, levels: Array, sharp: bool = False) -> LevelPoints:
     """Find every crossing of the ascending `levels` on `count` paths.
 
     With `sharp`, densities are evaluated afresh and not interpolated, so that ties can be told.
@@ -205,18 +205,11 @@ def cross(evaluate: PathFunction, count: int, levels: Array, sharp: bool = False
     log_total = np.full(count, -np.inf)
     log_mass = panels.log_mass
     if sharp:
-        at_nodes = evaluate(panels.path, panels.middle + panels.half_width * GAUSS_NODES[:, None])[
-            0
-        ]
+        positions = panels.middle + panels.half_width * GAUSS_NODES[:, None]
+        at_nodes, _ = evaluate(panels.path, positions)
         log_mass = special.logsumexp(at_nodes, 0, GAUSS_WEIGHTS[:, None] * panels.half_width)
     np.logaddexp.at(log_total, panels.path, log_mass)
-    falling = panels.level[0] > panels.level[-1]
-    level = np.where(falling, panels.level[::-1], panels.level)
-    first = np.searchsorted(levels, level[0], side="right")
-    crossed = np.searchsorted(levels, level[-1], side="right") - first
-    panel = np.repeat(np.arange(len(first)), crossed)
-    edge = np.arange(len(panel)) + np.repeat(first - np.cumsum(crossed) + crossed, crossed)
-    place, slope = solve(level, crossed, levels[edge])
+    falling, _, _, panel, edge, place, slope = find_crossings(panels, levels)
     place = np.where(falling[panel], -place, place)
     path, half_width = panels.path[panel], panels.half_width[panel]
     log_density = horner((TO_POWERS @ panels.log_density)[:, panel], place)
@@ -225,7 +218,7 @@ def cross(evaluate: PathFunction, count: int, levels: Array, sharp: bool = False
         log_density = evaluate(path, position[None])[0][0]
     log_density = log_density + np.log(half_width / slope) - log_total[path]
     kept = np.isfinite(log_density)
-    return Crossings(path[kept], edge[kept], position[kept], log_density[kept])
+    return LevelPoints(path[kept], edge[kept], position[kept], log_density[kept])
 
 
 def contains(hypothesis_low: Array | float, hypothesis_high: Array | float, values: Array) -> Array:
@@ -252,7 +245,7 @@ def _on_level(
     law: ScalarLaw,
     family: Paths,
     rows: Array,
-    crossings: Crossings,
+    crossings: LevelPoints,
     edge: int,
     hypothesis: Hypothesis,
     level: float,

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 from benchmarks.drawn_cases import BOUNDARY, BULK, POSITIVE, UNIT, Drawn, gaussian
-from pymc_relbelief.core.ratio_spline import fit_ratios
+from pymc_relbelief.core.ratio_fit import fit_ratios
 from pymc_relbelief.core.support import Support
 
 CASES = BULK | BOUNDARY
