@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from pymc_relbelief.core.crossings import conditional_terms
+from pymc_relbelief.core.effort import Effort
 from pymc_relbelief.core.estimates import (
     MIN_EFFECTIVE_TERMS,
     REPLICATES,
@@ -30,24 +31,14 @@ from pymc_relbelief.core.paths import Paths
 Source = Callable[[Array], tuple[Terms, int]]
 
 PILOT_DRAWS = 64
-MIN_DRAWS = 192
 BATCH_EVALUATIONS = 40_000
 GOOD_VARIANCE = 0.04  # relative variance of the terms at which no other source is tried
 PILOT_WORK = 1e6  # array operations above which a pilot counts as dear
 CURVE_WEIGHT = 1 / 8  # a point of the curve needs less precision than the evidence
-ROUGH_MCSE = 0.015  # above this, accuracy comes before the budget
 OVERHEAD = 300  # array operations that the quadrature takes for each evaluation
 COLUMN_COST = 100  # and for each column of a draw's terms
 COORDINATE_COST = 4  # and for each coordinate of a point
 MAX_COMBINATIONS = 1024
-
-
-@dataclass(frozen=True)
-class Effort:
-    """When to stop: at the target error, or after about `work` array operations."""
-
-    target_mcse: float
-    work: float
 
 
 @dataclass(frozen=True)
@@ -178,10 +169,12 @@ def point_cost(density: Density) -> float:
     return density.cost + COORDINATE_COST * len(density.continuous)
 
 
-def best_pilot(law: ScalarLaw, sources: Iterable[Source], goal: Goal) -> Pilot | None:
+def best_pilot(
+    law: ScalarLaw, sources: Iterable[Source], goal: Goal, slack: float = 1.0
+) -> Pilot | None:
     """Try sources in turn until one is good, and return the best for its cost."""
-    size = PILOT_DRAWS * (4 if law.density.cost < OVERHEAD else 1)
-    rows = law.draws.spread_order()[: whole_rounds(law.draws, size)]
+    size = max(PILOT_DRAWS * (4 if law.density.cost < OVERHEAD else 1) / slack, REPLICATES)
+    rows = law.order()[: whole_rounds(law.draws, size)]
     best = None
     for source in sources:
         pilot = Pilot(source, goal, *source(rows))
@@ -189,7 +182,7 @@ def best_pilot(law: ScalarLaw, sources: Iterable[Source], goal: Goal) -> Pilot |
             best = pilot
         # The dearer a pilot is, the more reason another one needs.
         dearness = pilot.evaluations * point_cost(law.density) / PILOT_WORK
-        if best.variance < GOOD_VARIANCE * np.clip(dearness, 1, 40):
+        if best.variance < GOOD_VARIANCE * np.clip(dearness, slack, 40):
             break
     return best
 
@@ -199,17 +192,18 @@ def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf
 
     No work goes to key columns whose error would stay above `give_up`.
     """
-    order, goal = law.draws.spread_order(), pilot.goal
+    order, goal = law.order(), pilot.goal
     terms, done = pilot.terms, len(pilot.terms.values)
     evaluations, columns = pilot.evaluations / done, terms.values.shape[1]
     per_draw = evaluations * (point_cost(law.density) + OVERHEAD) + columns * COLUMN_COST
-    affordable = max(effort.work / per_draw, MIN_DRAWS)
+    affordable = max(effort.work / per_draw, effort.min_draws)
+    utmost = min(3 * max(affordable, effort.min_draws * effort.slack**0.5), len(order))
     batch = int(np.clip(BATCH_EVALUATIONS / evaluations, PILOT_DRAWS, 4096))
     while sum(variances := goal.variances(terms)) > 1e-6:
-        hopeless = variances[0] > goal.key_weight * give_up**2 * min(3 * affordable, len(order))
+        hopeless = variances[0] > goal.key_weight * give_up**2 * utmost
         variance = variances[1] if hopeless else sum(variances)
         wanted = min(variance / effort.target_mcse**2, affordable)
-        wanted = max(wanted, min(variance / ROUGH_MCSE**2, 3 * affordable), MIN_DRAWS)
+        wanted = max(wanted, min(variance / effort.rough_mcse**2, utmost), effort.min_draws)
         # Skewed terms show their variance late, so look again before spending it all.
         total = whole_rounds(law.draws, min(wanted, 6 * done))
         if total <= 1.2 * done:

@@ -170,6 +170,29 @@ def average(terms: Terms, rows: Array, chains: int, key_columns: Sequence[int] =
     return Estimate(np.log(mean) + terms.shift, mcse, noise, trusted)
 
 
+def with_control(
+    estimate: Estimate, column: int, terms: Terms, rows: Array, covariates: Array
+) -> Estimate:
+    """Sharpen a column's mean by a log-linear fit to `covariates`, which every draw has."""
+    order = np.argsort(rows)
+    values, known = terms.values[order, column], covariates[rows[order]]
+    if not values.all():
+        return estimate
+    slopes = np.linalg.lstsq(known, np.log(values))[0]
+    control = np.exp(covariates[:, 1:] @ slopes[1:])
+    control /= control.mean()
+    sampled = control[rows[order]]
+    residuals = values / values.mean() - sampled / sampled.mean()
+    # The fit uses up some of the residuals' freedom, and adds the noise of its slopes.
+    noise = batch_noise(residuals) * len(rows) / (len(rows) - 1.5 * len(slopes)) + batch_noise(
+        control
+    )
+    mcse = np.hypot(np.sqrt(np.mean(noise**2)), terms.quadrature_error[column])
+    log = estimate.log[[column]] - np.log(sampled.mean())
+    better = Estimate(log, np.array([mcse]), noise[:, None], estimate.trusted[[column]])
+    return estimate.corrected_by(column, better)
+
+
 def batch_noise(values: Array) -> Array:
     """Return replicates of the error of the column means, from consecutive batches."""
     starts = np.arange(REPLICATES + 1) * len(values) // REPLICATES

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,13 @@ Array = NDArray[Any]
 PointFunction = Callable[[Array], Array]
 
 MAX_DIFFERENCED = 100
+TURN_DRAWS = 100
+
+
+def robust_scale(points: Array) -> Array:
+    """Return a standard deviation of each column that heavy tails do not inflate."""
+    ordered = np.sort(points[:: max(len(points) // 500, 1)], axis=0)
+    return (ordered[int(0.84 * len(ordered))] - ordered[int(0.16 * len(ordered))]) / 2
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,11 @@ class Draws:
 
     points: Array
     chains: int = 0  # 0 for independent draws
+
+    @cached_property
+    def scale(self) -> Array:
+        """The spread of each coordinate."""
+        return robust_scale(self.points)
 
     def spread_order(self) -> Array:
         """Order the rows so that each leading part is an even thinning of every chain."""
@@ -64,6 +77,7 @@ class Law:
             lambda points: self.quantity(points)[:, index],
             lambda points: self.quantity_gradient(points, index),
             self.values[:, index],
+            index,
         )
 
 
@@ -76,6 +90,17 @@ class ScalarLaw:
     quantity: PointFunction
     quantity_gradient: Callable[[Array], tuple[Array, Array]]
     values: Array
+    turn: int = 0
+
+    def order(self) -> Array:
+        """Return the rows in the order of their use.
+
+        Elements take turns at the first half of the draws, so that their errors do not agree.
+        """
+        order, chains = self.draws.spread_order(), max(self.draws.chains, 1)
+        half = len(order) // chains // 2 * chains
+        order[:half] = np.roll(order[:half], -chains * (TURN_DRAWS * self.turn // chains))
+        return order
 
     def slopes(self, points: Array) -> Array:
         """Return the quantity's gradient, roughly. Few differences cost less than its graph."""

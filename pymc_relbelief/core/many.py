@@ -10,23 +10,28 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from pymc_relbelief.core.assess import estimate_alone, is_singular
 from pymc_relbelief.core.belief import Belief, Question
 from pymc_relbelief.core.conclusion import Comparison, conclude
-from pymc_relbelief.core.conditioning import OVERHEAD, Effort, whole_rounds
+from pymc_relbelief.core.conditioning import OVERHEAD, whole_rounds
 from pymc_relbelief.core.crossings import conditional_terms
-from pymc_relbelief.core.estimates import REPLICATES, Estimate, Terms, average
+from pymc_relbelief.core.effort import Effort
+from pymc_relbelief.core.estimates import REPLICATES, Estimate, Terms, average, with_control
+from pymc_relbelief.core.gaussian import winsorise
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, Law, PointFunction
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.panels import Reach, fit_panels
-from pymc_relbelief.core.paths import clean, robust_scale
+from pymc_relbelief.core.paths import clean
+from pymc_relbelief.core.side import Side, is_singular
+from pymc_relbelief.core.terrain import Terrain
 
 NOBODY, SEVERAL = -1, -2
 FIRST_PATHS = 16_000
 PATHS_AT_ONCE = 2**15
 EVALUATIONS_PER_PATH = 17
 PRIOR_EDGES = 160
+MAX_COVARIATES = 8
+CONTROLLED_MCSE = 0.005  # a smaller error is not worth the time
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class Separation:
 
 def separate(law: Law) -> Separation | None:
     """Find a variable whose coordinates each move one element, and no factor in common."""
-    point, scale = law.draws.points[:1], robust_scale(law.draws.points)
+    point, scale = law.draws.points[:1], law.draws.scale
     assert law.density.factors is not None
     for block in law.blocks:
         axes = np.arange(point.shape[1])[block]
@@ -80,7 +85,7 @@ def _joint_terms(
     """Return the conditional terms of the given elements on lines through the given draws."""
     origins, count = law.draws.points[rows], len(rows)
     axes = separation.coordinates[elements]
-    steps, factors = robust_scale(law.draws.points)[axes], separation.factors[elements]
+    steps, factors = law.draws.scale[axes], separation.factors[elements]
     chosen = [grids[element] for element in elements]
 
     def evaluate(path: Array, positions: Array) -> tuple[Array, Array]:
@@ -143,10 +148,28 @@ def _estimate_jointly(
         if done == total or not len(worst):
             break
         active, work = np.sort(active[worst]), work - len(worst) * lines * OVERHEAD
-    return [
-        average(part, order[: len(part.values)], law.draws.chains, grid.null_columns)
-        for (part,), grid in zip(terms, grids, strict=True)
-    ]
+    covariates, estimates = _common_coordinates(law, separation), []
+    for (part,), grid in zip(terms, grids, strict=True):
+        rows, key = order[: len(part.values)], grid.null_columns
+        estimate = average(part, rows, law.draws.chains, key)
+        column = min(key, key=estimate.log.__getitem__, default=None)
+        if (
+            covariates is not None
+            and column is not None
+            and estimate.mcse[column] > CONTROLLED_MCSE
+        ):
+            estimate = with_control(estimate, column, part, rows, covariates)
+        estimates.append(estimate)
+    return estimates
+
+
+def _common_coordinates(law: Law, separation: Separation) -> Array | None:
+    """Return 1 and the coordinates that belong to no element: the terms vary with these alone."""
+    common = np.setdiff1d(np.arange(law.draws.points.shape[1]), separation.coordinates)
+    if len(common) > MAX_COVARIATES:
+        return None
+    points = winsorise(law.draws.points[:, common])
+    return np.column_stack([np.ones(len(points)), points - points.mean(axis=0)])
 
 
 def _exchangeable(law: Law, separation: Separation) -> bool:
@@ -168,7 +191,9 @@ def _shared_prior(
     ranks = np.linspace(0, len(levels) - 1, PRIOR_EDGES // 2).astype(int)
     nodes = np.union1d(levels[ranks], np.linspace(levels[0], levels[-1], PRIOR_EDGES // 2))
     shared = first.on_nodes(nodes, (np.quantile(levels, 0.1), np.quantile(levels, 0.9)))
-    estimate = estimate_alone(prior.element(0), shared, layout, effort, rng)
+    law = prior.element(0)
+    side = Side(law, law, Terrain(law.density, law.draws, rng), shared, layout, effort, rng)
+    estimate = side.with_null(side.estimate())
     densities, nulls = estimate[shared.cells : 2 * shared.cells - 1], estimate[shared.null_columns]
     results = []
     for grid in grids:
@@ -186,6 +211,7 @@ def _shared_prior(
 
 def assess_many(
     laws: tuple[Law, Law],
+    non_centred: Callable[[], tuple[Law, Law] | None],
     layouts: Sequence[Layout],
     questions: Sequence[Question],
     effort: Effort,
@@ -194,15 +220,7 @@ def assess_many(
 ) -> list[Belief] | None:
     """Return a belief for each element, or None if they cannot be treated together."""
     posterior, prior = laws
-    alike = (
-        len(
-            {
-                (layout.support, question)
-                for layout, question in zip(layouts, questions, strict=True)
-            }
-        )
-        == 1
-    )
+    alike = len({layout.support for layout in layouts}) == len(set(questions)) == 1
     if not alike or any(len(layout.atoms) for layout in layouts):
         return None
     grids = [layout.grid(question) for layout, question in zip(layouts, questions, strict=True)]
@@ -214,6 +232,8 @@ def assess_many(
     after = _estimate_jointly(posterior, separation, grids, effort)
     continuous = all(len(grid.node_levels) for grid in grids)
     if continuous and _exchangeable(prior, prior_separation):
+        # In centred coordinates, the other elements would pin their common mean in place.
+        prior = (non_centred() or laws)[1]
         before = _shared_prior(prior, layouts[0], grids, replace(effort, work=effort.work / 2), rng)
     else:
         before = _estimate_jointly(prior, prior_separation, grids, effort)

@@ -19,14 +19,20 @@ FITTING_DRAWS = 8000
 
 @dataclass(frozen=True)
 class Paths:
-    """Lines `draw + t * step`, or with a `rank`, rays that scale `step` exponentially in `t`."""
+    """Lines `draw + t * step`, or curves whose speed grows as `exp(rate * t)`."""
 
     steps: Callable[[Array], Array]  # rows of the draws -> one vector each
-    rank: int = 0
+    kind: str = "axis"
+    rate: Array | float = 0.0  # one for all the coordinates, or one each
+    swelling: float = 0.0  # the rate at which a path's share of the volume grows
 
     def moves(self, positions: Array) -> Array:
-        """Return the multiples of the step that lead to these positions."""
-        return np.expm1(positions / np.sqrt(2 * self.rank)) if self.rank else positions
+        """Return the multiples of the step that lead to these positions, along a new last axis."""
+        times = positions[..., None]
+        if not np.any(self.rate):
+            return times
+        rate = np.where(self.rate, self.rate, 1e-100)
+        return np.expm1(rate * times) / rate
 
     def through(self, law: ScalarLaw, rows: Array, support: Support) -> PathFunction:
         """Return the log density and the level along the paths through the given draws."""
@@ -39,13 +45,13 @@ class Paths:
             order: Literal["F", "C"] = "F" if dimension < 256 else "C"
             points = np.empty((positions.size, dimension), order=order)
             origin, step = (np.asarray(each[path], order=order) for each in (origins, steps))
-            for node, move in enumerate(self.moves(positions)):
+            for node, position in enumerate(positions):
                 block = points[node * len(path) : (node + 1) * len(path)]
-                np.multiply(step, move[:, None], out=block)
+                np.multiply(step, self.moves(position), out=block)
                 block += origin
             log_density = law.density.log(points).reshape(positions.shape)
-            if self.rank:  # a ray's share of the volume grows with its radius
-                log_density = log_density + np.sqrt(self.rank / 2) * positions
+            if self.swelling:
+                log_density = log_density + self.swelling * positions
             return clean(log_density, support.level(law.quantity(points)).reshape(positions.shape))
 
         def evaluate(path: Array, positions: Array) -> tuple[Array, Array]:
@@ -67,20 +73,18 @@ def clean(log_density: Array, level: Array) -> tuple[Array, Array]:
     return log_density, level
 
 
-def along(direction: Array) -> Paths:
+def along(direction: Array, kind: str = "axis") -> Paths:
     """Return parallel lines."""
-    return Paths(lambda rows: np.broadcast_to(direction, (len(rows), len(direction))))
+    return Paths(lambda rows: np.broadcast_to(direction, (len(rows), len(direction))), kind)
 
 
 def rays(law: ScalarLaw, valley: Valley) -> Paths:
     """Return rays out of the valley, which reach it from any number of dimensions."""
-    return Paths(lambda rows: valley.offsets(law, law.draws.points[rows]), len(valley.normals))
-
-
-def robust_scale(points: Array) -> Array:
-    """Return a standard deviation of each column that heavy tails do not inflate."""
-    ordered = np.sort(points[:: max(len(points) // 500, 1)], axis=0)
-    return (ordered[int(0.84 * len(ordered))] - ordered[int(0.16 * len(ordered))]) / 2
+    rank = len(valley.normals)
+    rate = (2 * rank) ** -0.5  # a unit of position is then about a standard deviation
+    return Paths(
+        lambda rows: rate * valley.offsets(law, law.draws.points[rows]), "rays", rate, rank * rate
+    )
 
 
 def regression_lines(law: ScalarLaw) -> Paths:
@@ -93,7 +97,7 @@ def regression_lines(law: ScalarLaw) -> Paths:
     points = law.draws.points[:count]
     scores = np.empty(count)
     scores[np.argsort(law.values[:count])] = special.ndtri((np.arange(count) + 0.5) / count)
-    scale = robust_scale(points)
+    scale = law.draws.scale
     centre = np.median(points[:: max(count // 200, 1)], axis=0)
     centred = np.clip(points - centre, -5 * scale, 5 * scale)
     fold = np.arange(count) * FOLDS // count
@@ -108,13 +112,13 @@ def regression_lines(law: ScalarLaw) -> Paths:
     keep = np.where(faint, np.maximum(1 - 1.3 / np.maximum(signal, 1e-9), 0)[:, None], 1)
     slopes = slopes * keep * law.density.continuous
     slopes[~slopes.any(axis=1)] = scale * law.density.continuous
-    return Paths(lambda rows: slopes[np.minimum(rows * FOLDS // count, FOLDS)])
+    return Paths(lambda rows: slopes[np.minimum(rows * FOLDS // count, FOLDS)], "regression")
 
 
 def axis_lines(law: ScalarLaw) -> Iterator[Paths]:
     """Yield lines that move only what the quantity depends on: single axes, then all at once."""
     points = law.draws.thinned(32)
-    scale = robust_scale(law.draws.points)
+    scale = law.draws.scale
     gradient = law.slopes(points)
     influence = np.sqrt(np.abs(gradient) * scale).mean(axis=0)
     axes = np.flatnonzero(influence)
@@ -129,7 +133,7 @@ def lines_to_bound(law: ScalarLaw, bound: float) -> list[Paths]:
     """Return the lines along which the quantity tends to its bound, as a log scale does to 0."""
     points = law.draws.thinned(16)
     gaps = np.abs(law.quantity(points) - bound)
-    scale = robust_scale(law.draws.points)
+    scale = law.draws.scale
     axes = np.flatnonzero(law.relevant_coordinates())
     signs = np.sign(law.slopes(points)).mean(axis=0).round()
     # The quantity can only tend to a bound along an axis in which it is monotone.

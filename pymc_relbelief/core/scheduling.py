@@ -1,16 +1,16 @@
 """Share a budget of model evaluations among the elements of a quantity."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from pymc_relbelief.core.assess import Laws, assess
 from pymc_relbelief.core.belief import Belief, Question
-from pymc_relbelief.core.conditioning import Effort
+from pymc_relbelief.core.effort import MAX_SLACK, Effort
 from pymc_relbelief.core.laws import Law
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.many import assess_many
+from pymc_relbelief.core.terrain import Terrain
 
 # Each law may use a fixed amount of work, plus an amount that grows as the sampler's does.
 BASE_WORK = 1.3e8
@@ -36,22 +36,30 @@ def assess_elements(
     advance: Callable[[], None],
 ) -> list[Belief]:
     """Assess every element, within their `share` of the call's budget or else to the target."""
-    size, posterior = len(layouts), laws[0]
+    size, (posterior, prior) = len(layouts), laws
     work = BASE_WORK + EVALUATIONS_PER_DRAW * len(posterior.values) * posterior.density.cost
     effort = Effort(questions[0].target_mcse, work * share**0.5)
+    slack = min((size / share) ** 0.5, MAX_SLACK)
     if target_mcse is not None:
-        effort = Effort(target_mcse / 1.6, np.inf)  # the prior's and the posterior's errors add
+        # The prior's and the posterior's errors add.
+        effort, slack = Effort(target_mcse / 1.6, np.inf), 1.0
+    terrains = (
+        Terrain(posterior.density, posterior.draws, rng),
+        Terrain(prior.density, prior.draws, rng),
+    )
 
     def alone(index: int, work: float) -> Belief:
         def other_laws() -> Laws | None:
             found = non_centred()
             return found and (found[0].element(index), found[1].element(index))
 
-        pair = posterior.element(index), laws[1].element(index)
-        budget = replace(effort, work=work)
-        return assess(pair, layouts[index], questions[index], budget, rng, other_laws)
+        pair = posterior.element(index), prior.element(index)
+        budget = Effort(effort.target_mcse * slack, work, slack)
+        return assess(pair, terrains, layouts[index], questions[index], budget, rng, other_laws)
 
-    beliefs = assess_many(laws, layouts, questions, effort, rng, advance) if size >= MANY else None
+    beliefs = None
+    if size >= MANY:
+        beliefs = assess_many(laws, non_centred, layouts, questions, effort, rng, advance)
     if beliefs is None:
         beliefs = []
         for index in range(size):

@@ -10,12 +10,13 @@ from functools import partial
 
 import numpy as np
 
-from pymc_relbelief.core.bridge import log_normalizer
-from pymc_relbelief.core.conditioning import Effort, Goal, Source, best_pilot, refine
+from pymc_relbelief.core.conditioning import Goal, Source, best_pilot, refine
+from pymc_relbelief.core.effort import Effort
 from pymc_relbelief.core.estimates import Estimate, scalar_estimate
 from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, ScalarLaw
 from pymc_relbelief.core.sampler import ImproperDensity, advance, sample
 from pymc_relbelief.core.support import Support
+from pymc_relbelief.core.terrain import Terrain
 
 CHAINS = 128
 DRAWS = 2048
@@ -23,7 +24,6 @@ MAX_STAGES = 150
 MAX_PILOTS = 14
 MAX_INTEGER_COORDINATES = 24
 STAGE_SHIFT = 4.0  # standard deviations that a stage may move the draws
-BRIDGE_EFFORT = 0.25
 
 Sources = Callable[[ScalarLaw, PointFunction], Iterable[Source]]
 
@@ -38,6 +38,7 @@ class Destination:
 
 def pull(
     law: ScalarLaw,
+    terrain: Terrain,
     support: Support,
     destination: Destination,
     sources: Sources,
@@ -53,14 +54,14 @@ def pull(
         if not converged:
             return None
         pulled = replace(pulled, draws=draws, values=law.quantity(draws.points))
-        totals = [log_normalizer(e.density, e.draws, rng, BRIDGE_EFFORT) for e in (law, pulled)]
+        totals = terrain.normalizer, Terrain(pulled.density, draws, rng).normalizer
     except (ImproperDensity, np.linalg.LinAlgError):
         return None
     untilted = replace(pulled, density=law.density)
     pilot = best_pilot(untilted, sources(untilted, tilt), destination.goal)
     if pilot is None:
         return None
-    effort = Effort(max(effort.target_mcse, 0.005), effort.work)
+    effort = replace(effort, target_mcse=max(effort.target_mcse, 0.005))
     relative = refine(untilted, pilot, effort)
     log_ratio = totals[0].log - totals[1].log
     mcse = float(np.hypot(totals[0].mcse, totals[1].mcse))

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_relbelief.core.laws import Array
-from pymc_relbelief.core.paths import robust_scale
+from pymc_relbelief.core.laws import Array, robust_scale
 from pymc_relbelief.core.simulation.experiment import DataSets, Experiment
 from pymc_relbelief.core.support import Support
 

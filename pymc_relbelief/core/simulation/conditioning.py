@@ -259,7 +259,7 @@ def _on_level(
     def locate(picks: Array) -> Array:
         through = rows[path[picks]]
         moves = family.moves(position[picks])
-        return law.draws.points[through] + moves[:, None] * family.steps(through)
+        return law.draws.points[through] + moves * family.steps(through)
 
     log_prior = float(log_total - np.log(len(rows)))
     mcse = float(np.sqrt(max(variance, 0)))

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_relbelief.core.laws import Array, ScalarLaw
-from pymc_relbelief.core.paths import robust_scale
+from pymc_relbelief.core.laws import Array, ScalarLaw, robust_scale
 from pymc_relbelief.core.simulation.charts import find_slider
 from pymc_relbelief.core.simulation.experiment import (
     COORDINATE_COST,

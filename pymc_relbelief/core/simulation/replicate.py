@@ -11,8 +11,7 @@ import numpy as np
 from scipy import interpolate, special
 
 from pymc_relbelief.core.belief import Hypothesis
-from pymc_relbelief.core.laws import Array
-from pymc_relbelief.core.paths import robust_scale
+from pymc_relbelief.core.laws import Array, robust_scale
 from pymc_relbelief.core.simulation import statistics
 from pymc_relbelief.core.simulation.charts import Slider
 from pymc_relbelief.core.simulation.conditioning import condition

@@ -1,0 +1,32 @@
+"""How hard to work on one law of one quantity."""
+
+from dataclasses import dataclass
+
+MAX_SLACK = 6.0
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Stop at the target error, or after about `work` array operations.
+
+    With many quantities in one call, each gets `slack` above 1 and settles for less.
+    """
+
+    target_mcse: float
+    work: float
+    slack: float = 1.0
+
+    @property
+    def min_draws(self) -> float:
+        """The fewest paths that an estimate rests on."""
+        return 192 / self.slack
+
+    @property
+    def rough_mcse(self) -> float:
+        """The error above which accuracy comes before the budget."""
+        return 0.015 * self.slack**0.25
+
+    @property
+    def poor_mcse(self) -> float:
+        """The error above which a dearer method is tried."""
+        return 0.03 * self.slack**0.5

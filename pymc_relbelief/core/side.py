@@ -1,0 +1,303 @@
+"""Estimate one law of a quantity on a grid, by the cheapest route that can be trusted."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import chain
+
+import numpy as np
+
+from pymc_relbelief.core.aiming import aim, gradient_lines
+from pymc_relbelief.core.conditioning import (
+    Goal,
+    OnPaths,
+    Pilot,
+    Source,
+    best_pilot,
+    count,
+    over_integers,
+    refine,
+)
+from pymc_relbelief.core.effort import Effort
+from pymc_relbelief.core.estimates import Estimate
+from pymc_relbelief.core.grid import Grid
+from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
+from pymc_relbelief.core.layout import Layout
+from pymc_relbelief.core.paths import Paths, axis_lines, lines_to_bound, rays, regression_lines
+from pymc_relbelief.core.terrain import Terrain
+from pymc_relbelief.core.umbrella import Destination, pull
+from pymc_relbelief.core.valley import Valley, find_valley
+
+POINT_WEIGHT = 0.02  # in the choice of paths for the curve, since a point then gets its own
+MAX_AIMED_VARIANCE = 1.5  # beyond this, the terms may be missing where the mass lies
+NOISY_DIMENSION = 100  # coordinates times slack, from which a regression on the draws is noisy
+
+
+@dataclass
+class Side:
+    """The work on one law: the posterior or the prior."""
+
+    law: ScalarLaw
+    bound_law: ScalarLaw
+    terrain: Terrain
+    grid: Grid
+    layout: Layout
+    effort: Effort
+    rng: np.random.Generator
+    leader: "Side | None" = None  # the prior, whose route to a bound the posterior must share
+
+    def __post_init__(self) -> None:
+        self.methods: list[str] = []
+        self.by_rays: bool = self.leader is not None and self.leader.by_rays
+
+    @property
+    def _hopeless(self) -> float:
+        """The error at which paths are given up, since a dearer method will follow."""
+        return 1.2 * self.effort.poor_mcse
+
+    def _is_good(self, estimate: Estimate, column: int) -> bool:
+        return bool(estimate.trusted[column] and estimate.mcse[column] < self.effort.poor_mcse)
+
+    def estimate(self) -> Estimate:
+        """Estimate every column from the draws where they are."""
+        law, grid = self.law, self.grid
+        goal = Goal([] if grid.bound_side else grid.null_columns, grid.bulk_columns)
+        estimate = count(law.values, law.draws.chains, grid)
+        if self.layout.has_masses and (source := over_integers(law, grid)):
+            estimate = self._refine(self._pilot([source], goal, "enumeration")).improved_by(
+                estimate
+            )
+        if grid.bound_side:
+            found = self._to_bound()
+            if np.median(found.mcse[grid.bulk_columns]) < self.effort.poor_mcse:
+                return found
+            estimate = found
+        if self.layout.smooth:
+            if goal.key and grid.null_cells is None:
+                found = self._curve_then_point(goal)
+            else:
+                found = self._refine(self._pilot(self._path_sources(law), goal))
+            found = found.trusted_only(~_unseen_atoms(law, grid, self.layout.atoms))
+            estimate = found.improved_by(estimate) if grid.bound_side else _prefer(found, estimate)
+        self.methods = self.methods or ["counts"]
+        return estimate
+
+    def _curve_then_point(self, goal: Goal) -> Estimate:
+        """Give the hypothesis paths of its own: they cost less, and others may suit it better."""
+        pilot = self._pilot(self._path_sources(self.law), replace(goal, key_weight=POINT_WEIGHT))
+        estimate = self._refine(pilot, share=0.5)
+        assert isinstance(pilot.source, OnPaths)
+        (column,), proven = goal.key, pilot.source.paths
+        if estimate.trusted[column] and estimate.mcse[column] < 1.5 * self.effort.target_mcse:
+            self.terrain.favourite = self.terrain.favourite or proven.kind
+            return estimate
+        grid = self.grid.on_nodes(np.zeros(0), self.grid.bulk)
+        settled = self.terrain.favourite == proven.kind and self.effort.slack > 2
+        others = () if settled else (each for each in self._lines(self.law) if each is not proven)
+        sources = (OnPaths(self.law, paths, grid) for paths in chain([proven], others))
+        pilot = self._pilot(sources, Goal(grid.null_columns))
+        assert isinstance(pilot.source, OnPaths)
+        self.terrain.favourite = self.terrain.favourite or pilot.source.paths.kind
+        found = self._refine(pilot)
+        return estimate.corrected_by(column, found[grid.null_columns])
+
+    def _pilot(self, sources: Iterable[Source], goal: Goal, method: str = "lines") -> Pilot:
+        pilot = best_pilot(self.law, sources, goal, self.effort.slack)
+        assert pilot is not None
+        self.methods.append(method)
+        return pilot
+
+    def _refine(self, pilot: Pilot, share: float = 1.0) -> Estimate:
+        # Amid the prior's draws, only many terms can tell an infinite density from a finite one.
+        amid = self.leader is None and _amid(self.grid, self.law.values)
+        effort = replace(self.effort, work=share * self.effort.work)
+        return refine(self.law, pilot, effort, np.inf if amid else self._hopeless)
+
+    def _lines(self, law: ScalarLaw) -> Iterator[Paths]:
+        """Yield the families of lines to try, the likeliest to do well first."""
+        if law is not self.law:
+            yield from chain([regression_lines(law)], axis_lines(law))
+            return
+        kinds = ["regression", "axis"]
+        if self.leader and law.density.continuous.sum() * self.effort.slack >= NOISY_DIMENSION:
+            kinds.insert(0, "gradient")
+        for kind in sorted(kinds, key=lambda kind: kind != self.terrain.favourite):
+            if kind == "axis":
+                yield from axis_lines(law)
+            else:
+                yield self._gradient_lines if kind == "gradient" else self._regression_lines
+
+    @cached_property
+    def _gradient_lines(self) -> Paths:
+        return gradient_lines(self.law, self.terrain)
+
+    def _path_sources(self, law: ScalarLaw, tilt: PointFunction | None = None) -> Iterator[Source]:
+        source = partial(OnPaths, law, grid=self.grid, tilt=tilt, probe=False)
+        yield from map(source, self._lines(law))
+        if tilt is None and law is self.bound_law and self._valley:
+            yield source(rays(law, self._valley))
+
+    @cached_property
+    def _regression_lines(self) -> Paths:
+        return regression_lines(self.law)
+
+    @cached_property
+    def _valley(self) -> Valley | None:
+        support = self.grid.support
+        finite = [side for side in (-1, 1) if np.isfinite(support.bound(side))]
+        if not self.grid.bound_side and len(finite) != 1:
+            return None
+        side = self.grid.bound_side or finite[0]
+        return find_valley(self.bound_law, support.bound(side), side, self.rng)
+
+    def _bound_sources(self, law: ScalarLaw, tilt: PointFunction | None = None) -> list[Source]:
+        if self.by_rays:
+            families = [rays(law, self._valley)] if self._valley else []
+        else:
+            families = lines_to_bound(law, self.grid.support.bound(self.grid.bound_side))
+        return [OnPaths(law, paths, self.grid, tilt) for paths in families]
+
+    def _to_bound(self) -> Estimate:
+        """Follow paths that tend to the bound.
+
+        A quantity can reach its bound in two ways: as a scale vanishes, or in a valley. Each
+        family of paths sees one of them. The one that dominates the prior has the steadier terms.
+        """
+        law, goal = self.bound_law, Goal(self.grid.null_columns)
+        pilot = best_pilot(law, self._bound_sources(law), goal)
+        if self.leader is None and (pilot is None or pilot.variance > 1) and self._valley:
+            self.by_rays = True
+            other = best_pilot(law, self._bound_sources(law), goal)
+            self.by_rays = pilot is None or (other is not None and other.variance < pilot.variance)
+            pilot = other if self.by_rays else pilot
+        if pilot is None:
+            return count(law.values, law.draws.chains, self.grid)
+        self.methods.append("rays" if self.by_rays else "lines")
+        pilot = replace(pilot, goal=replace(goal, curve=self.grid.bulk_columns))
+        return refine(law, pilot, self.effort, self._hopeless)
+
+    def _levels(self) -> Array:
+        return self.grid.support.level(self.law.values)
+
+    def with_null(self, estimate: Estimate) -> Estimate:
+        """Move draws to the hypothesis, or out of it, if too few of them are there."""
+        grid = self.grid
+        if not grid.null_columns or (
+            not self.leader and is_singular(grid, estimate, self.law.values)
+        ):
+            return estimate
+        column = min(grid.null_columns, key=lambda each: estimate.log[each])
+        if self._is_good(estimate, column):
+            return estimate
+        if grid.bound_side:
+            power = 2 / self._valley.degree if self.by_rays and self._valley else 1.0
+            start = np.median(self._levels())
+            destination = Destination(
+                lambda level: np.exp(np.minimum(-grid.bound_side * power * (level - start), 600)),
+                Goal([column]),
+            )
+            return self._pull(self.bound_law, estimate, destination, self._bound_sources)
+        starts = stops = grid.focus[:1]
+        if grid.null_cells is not None:
+            cells = grid.null_cells if column == grid.null_columns[0] else ~grid.null_cells
+            lower, upper = np.r_[-np.inf, grid.edges][cells], np.r_[grid.edges, np.inf][cells]
+            starts, stops = np.setdiff1d(lower, upper), np.setdiff1d(upper, lower)
+        return self._reach(estimate, starts, stops, column)
+
+    def _reach(self, estimate: Estimate, starts: Array, stops: Array, column: int) -> Estimate:
+        """Aim paths at the nearest of some intervals of levels. Failing that, pull draws there."""
+        levels = self._levels()
+        if self.layout.smooth and not self.layout.atoms.size and self.law.density.continuous.all():
+            nearest = np.clip(np.median(levels), starts, stops)
+            level = nearest[np.argmin(np.abs(nearest - np.median(levels)))]
+            estimate = self._aim(estimate, level, column)
+            if self._is_good(estimate, column):
+                return estimate
+        destination = _towards(starts, stops, column, levels)
+        return self._pull(self.law, estimate, destination, self._pulled_sources)
+
+    def _aim(self, estimate: Estimate, level: float, column: int) -> Estimate:
+        paths = aim(self.law, self.terrain, self.grid.support, level)
+        sources = [OnPaths(self.law, paths, self.grid, probe=False)] if paths else []
+        pilot = best_pilot(self.law, sources, Goal([column]), self.effort.slack)
+        if pilot is None or pilot.variance > MAX_AIMED_VARIANCE:
+            return estimate
+        self.methods.append("aimed")
+        return estimate.improved_by(refine(self.law, pilot, self.effort, self._hopeless))
+
+    def with_curve(self, estimate: Estimate) -> Estimate:
+        """Move prior draws under the posterior, if the two are far apart."""
+        columns = self.grid.bulk_columns
+        middle = np.array([np.mean(self.grid.bulk)])
+        bulk = estimate[columns]
+        if not len(self.grid.node_levels) and not self.grid.item_half_width:
+            return estimate
+        if np.mean(bulk.trusted & (bulk.mcse < 3 * self.effort.poor_mcse)) > 0.8:
+            return estimate
+        destination = _towards(middle, middle, columns[len(columns) // 2], self._levels())
+        return self._pull(self.law, estimate, destination, self._pulled_sources)
+
+    def _pulled_sources(self, law: ScalarLaw, tilt: PointFunction) -> Iterator[Source]:
+        if self.layout.has_masses and (source := over_integers(law, self.grid, tilt)):
+            yield source
+            if _unseen_atoms(law, self.grid, self.layout.atoms)[self.grid.null_columns].any():
+                return
+        if self.layout.smooth:
+            yield from self._path_sources(law, tilt)
+
+    def _pull(
+        self, law: ScalarLaw, estimate: Estimate, destination: Destination, sources: Callable
+    ) -> Estimate:
+        if not any(True for _ in sources(law, np.zeros_like)):
+            return estimate
+        terrain = self.terrain if law is self.law else Terrain(law.density, law.draws, self.rng)
+        pulled = pull(law, terrain, self.grid.support, destination, sources, self.effort, self.rng)
+        if pulled is None:
+            return estimate
+        self.methods.append("umbrella")
+        return estimate.improved_by(pulled)
+
+
+def _unseen_atoms(law: ScalarLaw, grid: Grid, atoms: Array) -> Array:
+    """Mark the columns with an atom that no draw is on, if integer coordinates may lead to it.
+
+    Paths keep those coordinates fixed, so they would miss the atom without any sign of it.
+    """
+    columns = np.zeros(2 * grid.cells - 1, dtype=bool)
+    if not law.density.continuous.all():
+        unseen = [atom for atom in atoms if np.isclose(law.values, atom, 1e-9, 0).sum() < 5]
+        columns[np.searchsorted(grid.edges, unseen, side="right")] = True
+    return np.r_[columns, grid.null_groups @ columns]
+
+
+def _prefer(conditioned: Estimate, other: Estimate) -> Estimate:
+    """Keep the conditioned estimate unless the other is clearly better.
+
+    Taking whichever has the smaller estimated error would favour the ones that came out lucky.
+    """
+    return conditioned.improved_by(
+        other.trusted_only(~conditioned.trusted | (other.mcse < 0.7 * conditioned.mcse))
+    )
+
+
+def _towards(starts: Array, stops: Array, column: int, levels: Array) -> Destination:
+    """Aim at the nearest of some intervals of levels."""
+    scale = np.std(levels) or 1.0
+
+    def distance(level: Array) -> Array:
+        gaps = np.maximum(np.maximum(starts - level[..., None], level[..., None] - stops), 0)
+        return np.minimum(gaps.min(axis=-1) / scale, 1e150) ** 2
+
+    return Destination(distance, Goal([column]))
+
+
+def is_singular(grid: Grid, prior: Estimate, values: Array) -> bool:
+    """Whether the prior density fails at a point amid its draws, as where it is infinite."""
+    return not prior.trusted[grid.null_columns].all() and _amid(grid, values)
+
+
+def _amid(grid: Grid, values: Array) -> bool:
+    """Whether the hypothesis is a point with plenty of these draws on both sides."""
+    if grid.bound_side or not len(grid.limit_columns):
+        return False
+    return bool(0.02 < np.mean(grid.support.level(values) < grid.focus[0]) < 0.98)
