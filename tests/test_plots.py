@@ -1,9 +1,11 @@
 import html
 import io
 from dataclasses import replace
+from itertools import pairwise
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from arviz_base.labels import DimCoordLabeller, MapLabeller
 
@@ -118,6 +120,47 @@ def test_the_forest_marks_bounds_and_pieces(backend):
         artist(rb.plot_rb_forest(GROUP, "withheld", backend=backend), "rb", "evidence", "column")
         is None
     )
+
+
+def test_the_forest_names_the_cause_and_stops_an_unresolved_region_at_its_curve():
+    plot = rb.plot_rb_forest(GROUP, ["count", "gappy", "withheld"])
+    labels = [label.get_text() for label in plot.viz["figure"].item().axes[0].get_yticklabels()]
+    assert labels == ["count", "gappy (bound)", "withheld (few_prior_draws)"]
+    x, y = line(plot, "region", "estimate", "column")
+    assert x[y == -1] == pytest.approx([0.4, 1.1], abs=0.02)
+
+
+def sensitivity(labels):
+    columns = dict.fromkeys(("log_rb", "log_bf", "log_ml", "log_rb_mcse"), 0.1)
+    return pd.DataFrame(columns | {"method": "refitted", "status": "ok"}, labels)
+
+
+def comparison(count):
+    columns = dict.fromkeys(("log_bf", "log_bf_mcse", "prior_prob", "posterior_prob"), 0.1)
+    return pd.DataFrame(columns | {"status": "ok"}, [f"model {i}" for i in range(count)])
+
+
+@pytest.mark.parametrize("style", ["default", "arviz-variat"])
+@pytest.mark.parametrize(
+    ("plot", "source"),
+    [
+        (rb.plot_rb, GROUP),
+        (rb.plot_rb, to_dataset([normal_row(f"{'a long label ' * 5}{i}") for i in range(2)])),
+        (rb.plot_prior_sensitivity, sensitivity([f"a prior of width {i}" for i in range(4)])),
+        (rb.plot_prior_sensitivity, sensitivity([f"Normal(0,{i})" for i in range(100)])),
+        (rb.plot_compare, comparison(256)),
+    ],
+)
+def test_text_stays_inside_the_figure_and_apart(plot, source, style):
+    with plt.style.context(style):
+        figure = plot(source).viz["figure"].item()
+        figure.draw_without_rendering()
+    for axes in filter(lambda axes: axes.axison, figure.axes):
+        title = axes.title.get_window_extent()
+        assert figure.bbox.x0 <= title.x0 and title.x1 <= figure.bbox.x1
+        for axis in (axes.xaxis, axes.yaxis):
+            boxes = [label.get_window_extent() for label in axis.get_ticklabels()]
+            assert not any(one.overlaps(other) for one, other in pairwise(boxes))
 
 
 @pytest.mark.parametrize(

@@ -85,12 +85,11 @@ def plot_bias(
     dashed = {"color": "C1", "linestyle": "C1", "width": 1.2}
     canvas.draw("limit", "line", lambda i: _stroke(ends, limits[i]), **dashed)
     canvas.draw("smallest_n", "line", lambda i: _stroke(np.log(smallest), [0, tops[i]]), **dashed)
-    label = canvas.text(str(result["quantity"].item()))
+    canvas.label("title", [f"{TITLES[name]}: {result['quantity'].item()}" for name in names], 33)
     found = f" (the limits are met from {smallest:.0f})" if np.isfinite(smallest) else ""
-    canvas.draw("title", "title", lambda i: (f"{TITLES[names[i]]}: {label}",), color="B1")
-    canvas.draw("xlabel", "xlabel", lambda _: (f"n{found}",), color="B1")
-    canvas.draw("ylabel", "ylabel", lambda _: ("prior probability",), color="B1")
-    canvas.set("xticks", lambda _: _ticks(result["n"].values))
+    canvas.label("xlabel", f"n{found}")
+    canvas.label("ylabel", "prior probability")
+    canvas.set("xticks", lambda _: _ticks(result["n"].values, smallest))
     canvas.set("xlim", lambda _: (tuple(ends),))
     canvas.set("ylim", lambda i: ((0.0, tops[i]),))
     return canvas.collection
@@ -101,11 +100,11 @@ def _stroke(x: Any, y: Any) -> tuple[Array, Array] | None:
     return (x, y) if np.isfinite(x + y).all() else None
 
 
-def _ticks(sizes: Array) -> tuple[list, list]:
-    """Label the sizes that were tried, leaving out those that would crowd."""
-    gap, kept = np.log(sizes[-1] / sizes[0]) / 8, [sizes[0]]
-    for size in sizes[1:]:
-        room_after = size == sizes[-1] or np.log(sizes[-1] / size) >= gap
-        if np.log(size / kept[-1]) >= gap and room_after:
+def _ticks(sizes: Array, smallest: float) -> tuple[list, list]:
+    """Label the size that was found, the ends, and those other sizes that do not crowd them."""
+    gap = np.log(sizes[-1] / sizes[0]) / 8
+    kept: list[int] = []
+    for size in [*sizes[sizes == smallest], sizes[0], sizes[-1], *sizes]:
+        if all(abs(np.log(size / other)) > gap for other in kept):
             kept.append(size)
-    return np.log(kept).tolist(), [str(size) for size in kept]
+    return np.log(sorted(kept)).tolist(), [str(size) for size in sorted(kept)]

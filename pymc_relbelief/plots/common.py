@@ -3,12 +3,14 @@
 import html
 import json
 import re
+import textwrap
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from arviz_base import rcParams
 from arviz_base.labels import BaseLabeller
@@ -18,21 +20,20 @@ from arviz_plots.plots.utils import get_visual_kwargs
 from pymc_relbelief.core.laws import Array
 
 BACKENDS = ("matplotlib", "plotly", "bokeh", "none")
+PLOTLY_MARGINS = {"l": 80, "r": 40, "t": 80, "b": 80}
+FLAGGED: dict[str, Any] = {"color": "C1", "marker": "C3", "width": 1.5}  # a status other than ok
+Limits = tuple[float, float]
 Visuals = Mapping[str, Mapping[str, Any] | bool]
 # The arguments of a backend's drawing function for one panel, or None to leave it out.
 Arguments = Callable[[int], tuple | None]
 
 
-def escape(text: str, backend: str) -> str:
-    """Keep a backend from reading a label as TeX or HTML."""
-    if backend == "matplotlib":
-        return text.replace("$", r"\$")
-    if backend == "plotly":
-        return html.escape(text, quote=False).replace("$", "&#36;")
-    if backend == "bokeh":
-        # An invisible joiner parts the two characters that would open a formula.
-        return re.sub(r"(\$(?=\$)|\\(?=[\[(]))", "\\1\u2060", text)
-    return text
+def require_columns(table: Any, columns: Sequence[str], source: str) -> None:
+    """Refuse anything but a table from the function `source`."""
+    if not isinstance(table, pd.DataFrame) or not set(columns) <= set(table.columns):
+        raise TypeError(f"This plot takes the table that {source} returns.")
+    if table.empty:
+        raise ValueError("The table has no rows.")
 
 
 def quantity_labels(group: xr.Dataset, labeller: BaseLabeller | None) -> list[str]:
@@ -85,11 +86,28 @@ class Canvas:
                 backend, size, -(-len(labels) // columns), columns, options.get("figure_kwargs", {})
             )
             plot_collection = PlotCollection.wrap(panels, backend=backend, **options)
+            if backend == "plotly":
+                # The margins of ArviZ's styles leave the titles under the toolbar.
+                plot_collection.viz["figure"].item().update_layout(margin=PLOTLY_MARGINS)
         return cls(plot_collection, panels, visuals or {})
 
-    def text(self, text: str) -> str:
-        """Escape a label for this canvas's backend."""
-        return escape(text, self.collection.backend)
+    def text(self, text: str, width: int | None = None) -> str:
+        """Keep the backend from reading a label as TeX or HTML, and wrap it to `width`."""
+        if width is not None:
+            text = "\n".join(textwrap.fill(line, width) for line in text.splitlines())
+        if self.collection.backend == "matplotlib":
+            return text.replace("$", r"\$")
+        if self.collection.backend == "plotly":
+            return html.escape(text, quote=False).replace("$", "&#36;").replace("\n", "<br>")
+        if self.collection.backend == "bokeh":
+            # An invisible joiner parts the two characters that would open a formula.
+            return re.sub(r"(\$(?=\$)|\\(?=[\[(]))", "\\1\u2060", text)
+        return text
+
+    def label(self, name: str, texts: str | Sequence[str], width: int | None = None) -> None:
+        """Draw the "title", "xlabel" or "ylabel": one text for all the panels, or one for each."""
+        each = [texts] * self.panels["panel"].size if isinstance(texts, str) else texts
+        self.draw(name, name, lambda i: (self.text(each[i], width),), color="B1")
 
     def draw(self, name: str, primitive: str, arguments: Arguments, **defaults: Any) -> None:
         """Call a function of the backend on each panel, styled by `visuals[name]`.
@@ -101,9 +119,10 @@ class Canvas:
             return
         function = self._primitive(primitive)
         if primitive == "scatter":
-            # A marker's size is its area, except on bokeh.
+            # A marker's size is its area, except on bokeh. Plotly draws the same area smaller.
             area = defaults.get("size", 36)
-            defaults["size"] = area**0.5 + 1 if self.collection.backend == "bokeh" else area
+            sizes = {"bokeh": area**0.5 + 1, "plotly": 1.7 * area}
+            defaults["size"] = sizes.get(self.collection.backend, area)
 
         def visual(position: xr.DataArray, target: Any, **mapped: Any) -> Any:
             given = arguments(int(position))
@@ -114,11 +133,19 @@ class Canvas:
 
     def set(self, primitive: str, arguments: Arguments, **options: Any) -> None:
         """Set a property of each panel that is not a visual, such as its limits."""
-        (dim,) = self.panels.dims
-        for position, label in enumerate(self.panels[dim].values):
+        for position, target in enumerate(self._targets()):
             if (given := arguments(position)) is not None:
-                target = self.collection.get_target("panel", {dim: label})
                 self._primitive(primitive)(*given, target, **options)
+
+    def thin_xticks(self) -> None:
+        """Ask matplotlib for few automatic ticks, since it lets them collide in a small panel."""
+        if self.collection.backend == "matplotlib":
+            for target in self._targets():
+                target.locator_params(axis="x", nbins=5)
+
+    def _targets(self) -> list:
+        (dim,) = self.panels.dims
+        return [self.collection.get_target("panel", {dim: at}) for at in self.panels[dim].values]
 
     def _primitive(self, name: str) -> Callable:
         return getattr(import_module(f"arviz_plots.backend.{self.collection.backend}"), name)
@@ -156,7 +183,7 @@ def band(x: Array, low: Array, high: Array) -> tuple[Array, Array, Array] | None
     return x[index], low[index], np.where(role == 1, high[index], low[index])
 
 
-def padded(values: Array, share: float = 0.04) -> tuple[float, float]:
+def padded(values: Array, share: float = 0.04) -> Limits:
     """Return axis limits that hold the finite values with a margin."""
     finite = values[np.isfinite(values)]
     low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 0.0)

@@ -53,7 +53,7 @@ def plot_prior_conflict(
     canvas = Canvas.create(
         "check",
         ["prior_conflict"],
-        size=(600, 380),
+        size=(640, 420),
         known_visuals=VISUALS,
         visuals=visuals,
         backend=backend,
@@ -70,15 +70,13 @@ def plot_prior_conflict(
     if np.isnan(p_value):
         verdict = f"withheld ({group['status'].item()})"
     else:
-        canvas.draw("tail", "line", lambda _: (steps, shares), color="C0")
+        canvas.draw("tail", "line", lambda _: (steps, shares), color="C0", width=2)
     mark = np.array([observed, observed]), np.array([0.0, 1.0])
     canvas.draw("observed", "line", lambda _: mark, color="C1", linestyle="C1", width=1.2)
     canvas.draw("p_value", "scatter", lambda _: (mark[0][:1], np.array([p_value])), color="C1")
-    title = f"Prior-data conflict, {canvas.text(str(group['quantity'].item()))}: {verdict}"
-    canvas.draw("title", "title", lambda _: (title,), color="B1")
-    name = "divergence of the posterior from the prior (dashed: observed)"
-    canvas.draw("xlabel", "xlabel", lambda _: (name,), color="B1")
-    canvas.draw("ylabel", "ylabel", lambda _: ("prior probability of at least this",), color="B1")
+    canvas.label("title", f"Prior-data conflict: {group['quantity'].item()}\n{verdict}", width=48)
+    canvas.label("xlabel", "divergence from the prior (dashed: observed)")
+    canvas.label("ylabel", "probability of at least this")
     canvas.set("xlim", lambda _: (limits,))
     canvas.set("ylim", lambda _: ((-0.03, 1.03),))
     return canvas.collection

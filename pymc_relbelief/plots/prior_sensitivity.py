@@ -7,11 +7,13 @@ import pandas as pd
 from arviz_plots import PlotCollection
 
 from pymc_relbelief.core.laws import Array
-from pymc_relbelief.plots.common import Canvas, Visuals, padded, segments
-from pymc_relbelief.plots.ratios import axis_limits, position, require_columns, ticks
+from pymc_relbelief.plots import ratio_axis
+from pymc_relbelief.plots.common import FLAGGED, Canvas, Visuals, padded, require_columns, segments
 
 VISUALS = ("ref_line", "curve", "error", "points", "flagged", "xlabel", "ylabel")
 NAMES = {"rb": "RB", "bf": "Bayes factor", "ml": "log marginal likelihood"}
+AXIS_CHARACTERS = 44  # of tick labels, side by side
+MOST_LABELS = 20
 
 
 def plot_prior_sensitivity(
@@ -60,47 +62,63 @@ def plot_prior_sensitivity(
     panels = [name for name in ("rb", "bf") if table[f"log_{name}"].notna().any()] or ["ml"]
     panels = panels[:1] if table["log_rb"].equals(table["log_bf"]) else panels
     canvas = Canvas.create(
-        "column", panels, size=(520, 360), known_visuals=VISUALS, visuals=visuals,
-        backend=backend, plot_collection=plot_collection, pc_kwargs=pc_kwargs,
-    )  # fmt: skip
-    x, x_ticks = _axis(table.index, numeric, canvas)
+        "column",
+        panels,
+        size=(520, 380),
+        known_visuals=VISUALS,
+        visuals=visuals,
+        backend=backend,
+        plot_collection=plot_collection,
+        pc_kwargs=pc_kwargs,
+    )
+    x = _place_numbers(canvas, table.index) if numeric else _place_names(canvas, table.index)
     logs = np.array([table[f"log_{name}"] for name in panels])
     margins = 2 * np.nan_to_num([table[f"log_{name}_mcse"] for name in panels])
     ratios, ok = panels != ["ml"], table["status"].to_numpy() == "ok"
     ends = np.array([logs, logs - margins, logs + margins])
-    y, low, high = position(ends) if ratios else ends
-    limits = (axis_limits if ratios else padded)(np.r_[low.ravel(), high.ravel()])
+    y, low, high = ratio_axis.position(ends) if ratios else ends
+    limits = (ratio_axis.limits if ratios else padded)(np.r_[low.ravel(), high.ravel()])
     span = padded(x, 0.05 if numeric else 0.5 / max(len(x) - 1, 1))
 
     if ratios:
         canvas.draw(
             "ref_line", "line", lambda _: (np.array(span), np.zeros(2)), color="B2", width=1
         )
-        canvas.set("yticks", lambda _: ticks(limits))
+        canvas.set("yticks", lambda _: ratio_axis.ticks(limits))
     if numeric:
         canvas.draw("curve", "line", lambda i: (x, y[i]), color="C0", width=1.2)
     canvas.draw("error", "line", lambda i: (segments(x, x), segments(low[i], high[i])), color="C0")
-    canvas.draw("points", "scatter", lambda i: (x[ok], y[i, ok]), color="C0", size=20)
-    canvas.draw("flagged", "scatter", lambda i: (x[~ok], y[i, ~ok]), color="C1", marker="C3")
+    canvas.draw(
+        "points", "scatter", lambda i: (x[ok], y[i, ok]), color="C0", size=20 if numeric else 36
+    )
+    canvas.draw("flagged", "scatter", lambda i: (x[~ok], y[i, ~ok]), **FLAGGED)
     titles = [NAMES[n] + (f" for {table.attrs[n]}" if n in table.attrs else "") for n in panels]
-    canvas.draw("xlabel", "xlabel", lambda _: (canvas.text(xlabel),), color="B1")
-    canvas.draw("ylabel", "ylabel", lambda i: (canvas.text(titles[i]),), color="B1")
-    canvas.set("xticks", lambda _: x_ticks)
+    canvas.label("xlabel", xlabel)
+    canvas.label("ylabel", titles, width=32)
     canvas.set("xlim", lambda _: (span,))
     canvas.set("ylim", lambda _: (limits,))
     return canvas.collection
 
 
-def _axis(labels: pd.Index, numeric: bool, canvas: Canvas) -> tuple[Array, tuple | None]:
-    """Place the priors, and give ticks unless the backend's own will do."""
-    if not numeric:
-        places = np.arange(len(labels), dtype=float)
-        return places, (places.tolist(), [canvas.text(str(label)) for label in labels])
+def _place_names(canvas: Canvas, labels: pd.Index) -> Array:
+    """Space the priors evenly. Wrap their names, or turn them where a word would not fit."""
+    x, stride = np.arange(len(labels), dtype=float), -(-len(labels) // MOST_LABELS)
+    names = [str(label) for label in labels[::stride]]
+    room = AXIS_CHARACTERS // len(names)
+    fits = all(len(word) <= room for name in names for word in name.split())
+    ticks = x[::stride].tolist(), [canvas.text(name, room if fits else None) for name in names]
+    canvas.set("xticks", lambda _: ticks, rotation=0 if fits else 90)
+    return x
+
+
+def _place_numbers(canvas: Canvas, labels: pd.Index) -> Array:
+    """Place the priors at their values, or at their logs if those span a wide range."""
     values = labels.to_numpy(float)
     if not values[-1] > 20 * values[0] > 0:
-        return values, None
+        return values
     x = np.log10(values)
     decades = np.arange(np.floor(x[0]), x[-1] + 1, 1 + np.ptp(x) // 8)
     marks = np.outer(10**decades, [1, 3] if np.ptp(x) < 4 else [1]).ravel()
     marks = marks[(marks > 0.99 * values[0]) & (marks < 1.01 * values[-1])]
-    return x, (np.log10(marks).tolist(), [f"{mark:g}" for mark in marks])
+    canvas.set("xticks", lambda _: (np.log10(marks).tolist(), [f"{mark:g}" for mark in marks]))
+    return x

@@ -91,16 +91,17 @@ def plot_rb(
         plot_collection=plot_collection,
         pc_kwargs=pc_kwargs,
     )
+    if plot_collection is None and count > 1:
+        canvas.thin_xticks()
     with np.errstate(all="ignore"):
         panels = [Panel(group.isel(quantity=index), kind) for index in range(count)]
         _draw(canvas, panels)
-    titles = quantity_labels(group, labeller)
-    canvas.draw("title", "title", lambda i: (canvas.text(titles[i]),), color="B1")
+    canvas.label("title", quantity_labels(group, labeller), width=48 if count == 1 else 28)
     y_labels = [
         "probability" if kind == "density" and panel.countable else Y_LABELS[kind]
         for panel in panels
     ]
-    canvas.draw("ylabel", "ylabel", lambda i: (y_labels[i],), color="B1")
+    canvas.label("ylabel", y_labels)
     return canvas.collection
 
 

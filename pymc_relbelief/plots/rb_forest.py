@@ -7,11 +7,9 @@ import numpy as np
 import xarray as xr
 from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
-from arviz_plots.plots.utils import get_visual_kwargs
 
-from pymc_relbelief.core.laws import Array
-from pymc_relbelief.plots.common import Canvas, Visuals, padded, quantity_labels, segments
-from pymc_relbelief.plots.ratios import position, ticks
+from pymc_relbelief.plots.common import Canvas, Limits, Visuals, padded, quantity_labels
+from pymc_relbelief.plots.forest import RIGHT, Forest, panel_size, with_causes
 from pymc_relbelief.results import belief
 from pymc_relbelief.results.containers import Container
 from pymc_relbelief.results.selection import select
@@ -20,8 +18,7 @@ VISUALS = (
     *("ref_line", "error", "rb", "flagged", "bound", "region", "lrse", "ref_value", "labels"),
     "xlabel",
 )
-EVIDENCE, ESTIMATE = 0, 1  # the two panels
-MOST_LABELS = 60
+TITLES = "← against     RB     in favor →", "estimate and relative surprise region"
 
 
 def plot_rb_forest(
@@ -76,90 +73,39 @@ def plot_rb_forest(
     if sort:
         known = group["log_rb"].fillna(group["log_rb_upper"]).fillna(group["log_rb_lower"])
         group = group.isel(quantity=np.argsort(known.fillna(np.inf).values, kind="stable"))
-    count = group.sizes["quantity"]
+    log_rb, statuses = group["log_rb"].values, group["status"].values
+    labels = with_causes(quantity_labels(group, labeller), log_rb, statuses)
     canvas = Canvas.create(
         "column",
         ["evidence", "estimate"],
-        size=(500, 130 + 17 * min(count, MOST_LABELS)),
+        size=panel_size(labels),
         known_visuals=VISUALS,
         visuals=visuals,
         backend=backend,
         plot_collection=plot_collection,
         pc_kwargs=pc_kwargs,
     )
-    y = -np.arange(count, dtype=float)
-    y_limits = y[-1] - 0.7 - count / 100, 0.7 + count / 100
-    _draw(
-        canvas, EVIDENCE, "ref_line", "line", np.zeros(2), np.array(y_limits), color="B2", width=1
-    )
-    markers = {"size": 36 if count <= MOST_LABELS else 8}
-    limits = _draw_evidence(canvas, group, y, markers), _draw_estimates(canvas, group, y, markers)
-
-    stride = -(-count // MOST_LABELS)
-    labels = [canvas.text(label) for label in quantity_labels(group, labeller)[::stride]]
-    style = get_visual_kwargs(canvas.visuals, "labels")
-    rows = ([], []) if style is False else (y[::stride].tolist(), labels)
-    canvas.set("yticks", lambda i: ([], []) if i else rows)
-    canvas.set("ticklabel_props", lambda _: (), axis="y", **{"size": 9} | (style or {}))
-    canvas.set("xticks", lambda i: ticks(limits[i]) if i == EVIDENCE else None)
-    names = "← against     RB     in favor →", "estimate and relative surprise region"
-    canvas.draw("xlabel", "xlabel", lambda i: (names[i],), color="B1")
-    canvas.set("xlim", lambda i: (limits[i],))
-    canvas.set("ylim", lambda _: (y_limits,))
+    forest = Forest(canvas, labels)
+    bounds = np.stack([group["log_rb_lower"], group["log_rb_upper"]])
+    limits = forest.ratios("rb", log_rb, group["log_rb_mcse"].values, statuses == "ok", bounds)
+    forest.label_axes(TITLES, (limits, _draw_estimates(forest, group)))
     return canvas.collection
 
 
-def _draw(
-    canvas: Canvas, panel: int, name: str, primitive: str, x: Any, y: Any, **style: Any
-) -> None:
-    shown = np.isfinite(x).any()
-    canvas.draw(name, primitive, lambda i: (x, y) if i == panel and shown else None, **style)
-
-
-def _draw_evidence(
-    canvas: Canvas, group: xr.Dataset, y: Array, markers: dict
-) -> tuple[float, float]:
-    log_rb, margin = group["log_rb"].values, 2 * group["log_rb_mcse"].values
-    ends = position(np.stack([log_rb - margin, log_rb + margin]))
-    bounds = position(np.stack([group["log_rb_lower"].values, group["log_rb_upper"].values]))
-    limits = padded(np.r_[position(log_rb), ends.ravel(), bounds.ravel(), -0.5, 0.5], 0.08)
-    x = np.clip(position(log_rb), *limits)
-    bounded = np.isfinite(bounds).any(axis=0)
-    ranges = np.where(np.isfinite(bounds), bounds, np.array(limits)[:, None])
-    strokes = segments(*np.where(bounded, ranges, np.nan)), segments(y, y)
-    _draw(canvas, EVIDENCE, "bound", "line", *strokes, color="C1", linestyle="C1")
-    _draw(canvas, EVIDENCE, "error", "line", segments(*ends), segments(y, y), color="C0")
-    ok = group["status"].values == "ok"
-    _draw(canvas, EVIDENCE, "rb", "scatter", x[ok], y[ok], color="C0", **markers)
-    flagged = np.where(bounded & np.isnan(x), np.where(np.isfinite(bounds[1]), *bounds[::-1]), x)
-    _draw(
-        canvas,
-        EVIDENCE,
-        "flagged",
-        "scatter",
-        flagged[~ok],
-        y[~ok],
-        color="C1",
-        marker="C3",
-        width=2,
-    )
-    return limits
-
-
-def _draw_estimates(
-    canvas: Canvas, group: xr.Dataset, y: Array, markers: dict
-) -> tuple[float, float]:
-    counts, rows = group["region_pieces"].values, np.arange(len(y))
+def _draw_estimates(forest: Forest, group: xr.Dataset) -> Limits:
+    counts, rows = group["region_pieces"].values, np.arange(len(forest.y))
     widest = counts.shape[1] - 1 - np.argmax(counts[:, ::-1] > 0, axis=1)
     used = np.arange(group.sizes["piece"]) < counts[rows, widest, None]
-    pieces, heights = group["region"].values[rows, widest][used], y[np.nonzero(used)[0]]
-    lrse, null = group["lrse"].values, np.r_[group["ref_low"].values, group["ref_high"].values]
+    pieces, owners = group["region"].values[rows, widest][used], np.nonzero(used)[0]
+    # An unresolved end stops where its curve does, as in plot_rb.
+    resolved = np.where(np.isnan(group["curve_log_rb"]), np.nan, group["grid"])
+    reach = np.c_[np.fmin.reduce(resolved, axis=1), np.fmax.reduce(resolved, axis=1)]
+    pieces = np.where(np.isnan(pieces), reach[owners], pieces)
+    lrse, null = group["lrse"].values, np.r_[group["ref_low"], group["ref_high"]]
     limits = padded(np.r_[pieces.ravel(), lrse, null])
-    pieces = np.clip(np.where(np.isnan(pieces), limits, pieces), *limits)
-    strokes = segments(*pieces.T), segments(heights, heights)
-    _draw(canvas, ESTIMATE, "region", "line", *strokes, color="C0", width=1.2)
-    _draw(canvas, ESTIMATE, "lrse", "scatter", lrse, y, color="C0", **markers)
-    null, at = np.where(np.isfinite(null), null, np.nan), np.tile(y, 2)
-    strokes = segments(null, null), segments(at - 0.5, at + 0.5)
-    _draw(canvas, ESTIMATE, "ref_value", "line", *strokes, color="C1", width=1.5)
+    heights = forest.y[owners], forest.y[owners]
+    forest.strokes(RIGHT, "region", np.clip(pieces, *limits).T, heights, color="C0", width=1.2)
+    forest.points(RIGHT, "lrse", lrse, color="C0")
+    null, at = np.where(np.isfinite(null), null, np.nan), np.tile(forest.y, 2)
+    forest.strokes(RIGHT, "ref_value", (null, null), (at - 0.5, at + 0.5), color="C1", width=1.5)
     return limits

@@ -5,7 +5,7 @@ import xarray as xr
 from matplotlib.ticker import MaxNLocator
 
 from pymc_relbelief.core.laws import Array
-from pymc_relbelief.plots.common import band, padded, segments
+from pymc_relbelief.plots.common import Limits, band, padded, segments
 from pymc_relbelief.results import wording
 from pymc_relbelief.results.digits import Digits
 
@@ -41,7 +41,7 @@ class Panel:
         self.bars = self.low - self.step * (1 + np.arange(len(self.asked)))
         self.y_limits = (
             self.low - self.step * (len(self.asked) + 0.8),
-            self.high + (4 if is_density else 2.6) * self.step,
+            self.high + (4.3 if is_density else 2.9) * self.step,
         )
 
     def _height(self, name: str, errors: float = 0) -> Array:
@@ -64,7 +64,7 @@ class Panel:
         order = np.argsort(self.x)
         return self.x[order[np.searchsorted(mass[order].cumsum() / mass.sum(), SHOWN_MASS)]]
 
-    def _height_range(self, bulk: Array, shown: tuple[float, float]) -> tuple[float, float]:
+    def _height_range(self, bulk: Array, shown: Limits) -> Limits:
         inside = (self.x >= shown[0]) & (self.x <= shown[1])
         if self.kind != "density":
             heights = np.r_[self.y[inside], self.base, self._height("log_rb"), 0]
@@ -109,7 +109,7 @@ class Panel:
         left, right = self.x_limits
         return (
             left + across * (right - left),
-            self.y_limits[1] - (0.8 + 1.4 * line) * self.step,
+            self.y_limits[1] - (1 + 1.4 * line) * self.step,
             text,
         )
 
@@ -223,5 +223,5 @@ class Panel:
         if not 0 < len(values) <= 15:
             return None
         texts = [wording.write_member(value, self.row["kind"].item()) for value in values]
-        stride = 1 + sum(map(len, texts)) // 24
+        stride = 1 + len(texts) * max(map(len, texts)) // 20
         return values[::stride].tolist(), texts[::stride]
