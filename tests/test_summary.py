@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import pymc_relbelief as rb
-from pymc_relbelief.core.belief import Evidence
+from pymc_relbelief.core.belief import Evidence, Inferences
 from pymc_relbelief.results.belief import to_dataset
 from pymc_relbelief.results.digits import Digits
 from pymc_relbelief.results.statuses import STATUSES
@@ -106,7 +106,7 @@ def test_labels_and_notes_stay_text():
     shown = html.unescape(re.sub("<[^>]*>", "", markup))
     for label in HOSTILE:
         assert label in repr(table)
-        assert shown.count(label) == 3  # the row, the note's subject and the note
+        assert shown.count(label) == 4  # two blocks, the note's subject and the note
         assert rb.summary(to_dataset(rows), label).index.tolist() == [label]
 
 
@@ -118,6 +118,43 @@ def test_the_table_behaves_as_a_dataframe():
         assert repr(derived) == repr(pd.DataFrame(derived))
     table.loc["mu", "log_rb"] = 7.0
     assert "7.00" in repr(table)
+
+
+def test_the_printout_fits_a_terminal_in_blocks():
+    lines = repr(rb.summary(GROUP, ["no hypothesis", "far", "count"])).splitlines()
+    assert max(map(len, lines)) <= 80
+    headers = [line.split() for line in lines if line.startswith(("hypothesis", "quantity"))]
+    assert [" ".join(header[1:]) for header in headers] == [
+        "rb log_rb log_rb_mcse evidence strength status",
+        "prior_prob posterior_prob bf",
+        "lrse rb_max region_95% plausible_region plausible_prob",
+    ]
+    labels = ("no hypothesis", "far", "count")
+    assert [sum(line.startswith(label) for line in lines) for label in labels] == [1, 2, 3]
+
+
+def test_a_row_with_no_hypothesis_shows_a_status_that_is_not_ok():
+    row = changed(normal_row(ref=None), status="r_hat")
+    assert "0.936 r_hat" in printed(rb.summary(to_dataset([row])))
+
+
+def test_negligible_errors_and_lost_strengths_are_bounds():
+    exact = changed(normal_row(), evidence=Evidence(1e-10, 1e-10))
+    assert "mu = 0 1.000 0.000 < 0.0001 none" in printed(rb.summary(to_dataset([exact])))
+    lost = changed(
+        normal_row(), evidence=Evidence(-66.594, 0.005), inferences=Inferences(3e-32, 6e-30)
+    )
+    assert "against < 1.2e-29 ok" in printed(rb.summary(to_dataset([lost])))
+
+
+@pytest.mark.parametrize("count", [60, 61, 500])
+def test_a_long_table_is_cut_as_pandas_cuts_it(count):
+    one = normal_row()
+    table = rb.summary(to_dataset([replace(one, label=f"x[{i}]") for i in range(count)]))
+    shown = list(range(count)) if count <= 60 else [*range(5), *range(count - 5, count)]
+    for text in (repr(table), table._repr_html_()):
+        assert list(map(int, re.findall(r"x\[(\d+)\] = 0", text))) == shown
+        assert ("..." in text) == (f"[{count} rows]" in text) == (count > 60)
 
 
 def test_round_to():

@@ -14,12 +14,13 @@ from pymc_relbelief.results.containers import Container
 from pymc_relbelief.results.digits import Digits
 from pymc_relbelief.results.selection import select
 from pymc_relbelief.results.statuses import LRSE_STATUSES, explain
-from pymc_relbelief.results.tables import Printout, Table
+from pymc_relbelief.results.tables import Block, Printout, Table
 
-CAPTION = (
+EVIDENCE_CAPTION = (
     "rb is posterior over prior belief in the hypothesis: above 1 is evidence in favor, below 1 "
     "is evidence against. strength is the posterior probability of an RB no larger."
 )
+ODDS_CAPTION = "bf is posterior over prior odds, for a hypothesis that has prior probability."
 ESTIMATE_CAPTION = "lrse is the value with the largest RB; the plausible region has RB above 1."
 NAMED_ROWS = 3  # a note names this many of the rows that it applies to
 
@@ -50,7 +51,8 @@ def summary(
     pandas.DataFrame
         One row a quantity. It has every scalar of the stored group under its stored name,
         ``hypothesis`` and ``evidence`` in words, and each region as a tuple of ``(low, high)``
-        pieces. The printout shows the columns that apply, and explains each status.
+        pieces. The printout has a block each for the evidence, the odds and the estimates, and
+        explains each status.
 
     Examples
     --------
@@ -85,44 +87,54 @@ def _frame(group: xr.Dataset) -> pd.DataFrame:
 
 
 def _write(frame: pd.DataFrame, digits: Digits) -> Printout:
-    rows = frame.to_dict("records")
-    cells = [_evidence_cells(row, digits) | _inference_cells(row, digits) for row in rows]
-    table = pd.DataFrame(cells, frame.index.rename(None))
-    if table["bf"].equals(table["rb"]):
-        del table["bf"]
-    caption = f"{CAPTION} {ESTIMATE_CAPTION}" if any(frame["hypothesis"]) else ESTIMATE_CAPTION
-    notes = _notes(frame.index, rows)
-    if any("?" in text for text in table.filter(like="region").values.flat):
+    tested = frame[frame["hypothesis"] != ""]
+    claims = [f"{label} {text}" for label, text in tested["hypothesis"].items()]
+    tested = tested.set_axis(pd.Index(claims, name="hypothesis"))
+    with_odds = tested[tested["log_prior_prob"].notna()]
+    blocks = [
+        Block(tested, partial(_evidence_cells, digits=digits), EVIDENCE_CAPTION),
+        Block(with_odds, partial(_odds_cells, digits=digits), ODDS_CAPTION),
+        Block(frame, partial(_estimate_cells, digits=digits), ESTIMATE_CAPTION),
+    ]
+    notes = _notes(frame)
+    regions = frame.filter(like="region").to_numpy().flat
+    if any(math.isnan(low) or math.isnan(high) for pieces in regions for low, high in pieces):
         notes.append("?: the region ends beyond the range that the draws resolve.")
-    return Printout(table.loc[:, (table != "").any()], caption, notes)
+    return Printout(blocks, notes)
+
+
+def _ratio(row: dict, name: str, digits: Digits) -> str:
+    return digits.ratio(row[f"log_{name}"], row[f"log_{name}_mcse"])
 
 
 def _evidence_cells(row: dict, digits: Digits) -> dict[str, str]:
-    def ratio(name: str) -> str:
-        return digits.ratio(row[f"log_{name}"], row[f"log_{name}_mcse"])
-
     bounds = row["log_rb_lower"], row["log_rb_upper"]
-    rb = ratio("rb") or digits.bounds(*bounds, as_ratio=True)
-    strength = digits.number(row["strength"], row["strength_mcse"])
-    ceiling = row["log_rb_upper"] if math.isnan(row["log_rb"]) else row["log_rb"]
-    if not row["strength"] > 0 and ceiling < 0 and row["status"] in ("ok", "bound"):
-        # The strength never exceeds RB, which says more than a blank or an underflow.
-        strength = digits.bounds(math.nan, ceiling, as_ratio=True) or strength
     return {
-        "hypothesis": row["hypothesis"],
-        "rb": rb,
-        "bf": ratio("bf") or ("" if math.isfinite(row["log_prior_prob"]) else rb),
-        "log_rb": digits.number(row["log_rb"], row["log_rb_mcse"]) or digits.bounds(*bounds),
-        "log_rb_mcse": digits.error(row["log_rb_mcse"]),
+        "rb": _ratio(row, "rb", digits) or digits.bounds(*bounds, as_ratio=True),
+        "log_rb": digits.log(row["log_rb"], row["log_rb_mcse"]) or digits.bounds(*bounds),
+        "log_rb_mcse": digits.column_error(row["log_rb_mcse"]),
         "evidence": row["evidence"],
-        "strength": strength,
+        "strength": _strength(row, digits),
         "status": row["status"],
-        "prior_prob": ratio("prior_prob"),
-        "posterior_prob": ratio("posterior_prob"),
     }
 
 
-def _inference_cells(row: dict, digits: Digits) -> dict[str, str]:
+def _strength(row: dict, digits: Digits) -> str:
+    """Write the strength. It never exceeds RB, which says more where it is lost in its error."""
+    value, mcse = row["strength"], row["strength_mcse"]
+    ceiling = row["log_rb_upper"] if math.isnan(row["log_rb"]) else row["log_rb"]
+    if ceiling < 0 and row["status"] in ("ok", "bound"):
+        lost = value < mcse and math.exp(ceiling) < 10 * mcse
+        if (lost or not value > 0) and (bound := digits.bounds(math.nan, ceiling, as_ratio=True)):
+            return bound
+    return digits.number(value, mcse)
+
+
+def _odds_cells(row: dict, digits: Digits) -> dict[str, str]:
+    return {name: _ratio(row, name, digits) for name in ("prior_prob", "posterior_prob", "bf")}
+
+
+def _estimate_cells(row: dict, digits: Digits) -> dict[str, str]:
     lrse = digits.number(row["lrse"], row["lrse_mcse"])
     if lrse and row["kind"] in wording.COUNTABLE:
         lrse = wording.write_member(row["lrse"], row["kind"])
@@ -131,24 +143,24 @@ def _inference_cells(row: dict, digits: Digits) -> dict[str, str]:
     regions = [name for name in row if name.startswith("region_")] + ["plausible_region"]
     return {
         "lrse": lrse,
-        "rb_max": digits.ratio(row["log_rb_max"], row["log_rb_max_mcse"]),
+        "rb_max": _ratio(row, "rb_max", digits),
         **{name: wording.write_region(row[name], row["kind"], digits) for name in regions},
         "plausible_prob": digits.number(row["plausible_prob"], row["plausible_prob_mcse"]),
         "predictive": "yes" if row["predictive"] else "",
+        "status": "" if row["status"] == "ok" or row["hypothesis"] else row["status"],
     }
 
 
-def _notes(labels: Iterable[str], rows: list[dict]) -> list[str]:
+def _notes(frame: pd.DataFrame) -> list[str]:
     """Give each explanation once, after the rows that it applies to."""
     applies_to = defaultdict(list)
-    for label, row in zip(labels, rows, strict=True):
-        if row["status"] != "ok":
-            applies_to[f"status {row['status']}. {explain(row['status'])}"].append(label)
-        if row["lrse_status"] in LRSE_STATUSES and row["status"] != "uninformed":
-            meaning = LRSE_STATUSES[row["lrse_status"]]
-            applies_to[f"lrse ({row['lrse_status']}). {meaning}"].append(label)
-        if row["note"]:
-            applies_to[row["note"]].append(label)
+    for label, status, lrse_status, note in frame[["status", "lrse_status", "note"]].itertuples():
+        if status != "ok":
+            applies_to[f"status {status}. {explain(status)}"].append(label)
+        if lrse_status in LRSE_STATUSES and status != "uninformed":
+            applies_to[f"lrse ({lrse_status}). {LRSE_STATUSES[lrse_status]}"].append(label)
+        if note:
+            applies_to[note].append(label)
     notes = []
     for text, named in applies_to.items():
         others = f" and {len(named) - NAMED_ROWS} more" if len(named) > NAMED_ROWS else ""

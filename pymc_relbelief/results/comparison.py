@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from pymc_relbelief.results.digits import Digits
 from pymc_relbelief.results.marginal import status_notes
-from pymc_relbelief.results.tables import Printout, Table
+from pymc_relbelief.results.tables import Block, Printout, Table
 
 # Kass and Raftery (1995): each wording holds from its Bayes factor up.
 GRADES = {1: "bare mention", 3: "positive", 20: "strong", 150: "very strong"}
@@ -16,6 +17,9 @@ GRADE_NOTE = (
     "evidence: Kass and Raftery's scale. A factor of 1 to 3 is not worth more than a bare "
     "mention, 3 to 20 is positive, 20 to 150 strong, and above 150 very strong."
 )
+# What a table of more than six columns prints in a block of its own.
+PROBABILITY_COLUMNS = ("prior_prob", "posterior_prob", "posterior_prob_mcse", "rb")
+FIT_COLUMNS = ("log_ml", "log_ml_mcse", "method")
 
 
 def grade(log_bf: float, mcse: float, above: str, below: str) -> str:
@@ -46,22 +50,32 @@ class Writer:
     def __call__(self, frame: pd.DataFrame) -> Printout:
         """Write any selection of the rows."""
         statuses = frame["status"].tolist()
-        shown = [*self.shown, *["status"] * (set(statuses) != {"ok"})]
-        cells = [[self._cell(row, name) for name in shown] for row in frame.to_dict("records")]
-        notes = [*self.notes, *status_notes(statuses)]
-        return Printout(pd.DataFrame(cells, frame.index, shown), self.caption, notes)
+        apart = PROBABILITY_COLUMNS if "prior_prob" in self.shown else FIT_COLUMNS
+        second = [name for name in self.shown if name in apart and len(self.shown) > 6]
+        first = [name for name in self.shown if name not in second]
+        if set(statuses) != {"ok"}:
+            first.append("status")
+        blocks = [
+            Block(frame, partial(self._cells, first), self.caption),
+            Block(frame, partial(self._cells, second)),
+        ]
+        return Printout(blocks, [*self.notes, *status_notes(statuses)])
+
+    def _cells(self, names: Sequence[str], row: Mapping) -> dict[str, str]:
+        return {name: self._cell(row, name) for name in names}
 
     def _cell(self, row: Mapping, name: str) -> str:
         value = row[name]
         if isinstance(value, str):
             return value
         if name.endswith("_mcse"):
-            return self.digits.error(value)
+            return self.digits.column_error(value)
         if f"log_{name}" in row:
             return self.digits.ratio(row[f"log_{name}"], row[f"log_{name}_mcse"])
-        # An approximate log has no error, yet its differences need two decimals.
-        error = np.nan_to_num(row.get(f"{name}_mcse", 0.0), nan=0.01 * name.startswith("log_"))
-        return self.digits.number(value, error)
+        mcse = row.get(f"{name}_mcse", 0.0)
+        if name.startswith("log_"):
+            return self.digits.log(value, mcse)
+        return self.digits.number(value, np.nan_to_num(mcse))
 
     def table(self, rows: Sequence[Mapping], index: pd.Index, **attrs: object) -> Table:
         """Return the rows as a DataFrame that prints this way."""

@@ -9,6 +9,7 @@ import pandas as pd
 
 LN10 = math.log(10)
 FINEST = 1e-3  # nobody reads further than this, however small the error
+LEAST_ERROR = 1e-4  # a smaller one changes no digit that is shown
 PLAIN_EXPONENTS = range(-4, 6)  # other magnitudes are written with an exponent
 
 
@@ -51,9 +52,11 @@ class Digits:
             return f"{value:z.{max(self.decimals, 0)}f}"
         error = mcse if math.isfinite(mcse) else abs(value) / 100
         error = max(error, FINEST * min(abs(value), 1))
-        if error == 0 or (value == 0 and error < 1e-4):
+        if error == 0:
             return "0"
         last = _exponent(error)
+        if error < LEAST_ERROR and round(value, -last) == 0:
+            return "0"
         first = max(_exponent(abs(value)), last) if value else last
         if first in PLAIN_EXPONENTS:
             return f"{round(value, -last):z.{max(-last, 0)}f}"
@@ -64,6 +67,16 @@ class Digits:
         if self != Digits() or not math.isfinite(mcse):
             return self.number(mcse)
         return f"{float(f'{mcse:.1g}'):g}"
+
+    def column_error(self, mcse: float) -> str:
+        """Write the error of a log or a probability, or just that it is too small to matter."""
+        if self == Digits() and 0 < mcse < 0.95 * LEAST_ERROR:
+            return f"< {LEAST_ERROR:g}"
+        return self.error(mcse)
+
+    def log(self, value: float, mcse: float) -> str:
+        """Write a log, to the precision of its ratio. An approximate one gets two decimals."""
+        return self.number(value, max(mcse, FINEST) if math.isfinite(mcse) else 0.01)
 
     def ratio(self, log: float, log_mcse: float = math.nan) -> str:
         """Write `exp(log)`, also where that is too small or too large for a float."""

@@ -2,12 +2,10 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
-import numpy as np
 import xarray as xr
-
-from pymc_relbelief.core.laws import Array
 
 
 def select(
@@ -18,16 +16,18 @@ def select(
         raise ValueError(f"filter_vars must be None, 'like' or 'regex', but got {filter_vars!r}.")
     if var_names is None:
         return group
-    keys = list(zip(*(group[key].values.tolist() for key in ("quantity", "var_name")), strict=True))
-    known = {key for pair in keys for key in pair}
+    rows_of = defaultdict(list)
+    for key in ("var_name", "quantity"):
+        for row, name in enumerate(group[key].values.tolist()):
+            rows_of[name].append(row)
     wanted, excluded = [], []
     for name in [var_names] if isinstance(var_names, str) else map(str, var_names):
-        if name.startswith("~") and name not in known:
-            excluded.append(_matches(name[1:], keys, filter_vars))
+        if name.startswith("~") and name not in rows_of:
+            excluded.append(_matches(name[1:], rows_of, filter_vars))
         else:
-            wanted.append(_matches(name, keys, filter_vars))
+            wanted.append(_matches(name, rows_of, filter_vars))
     if excluded and not wanted:
-        wanted = [np.arange(len(keys))]
+        wanted = [list(range(group.sizes["quantity"]))]
     dropped = {row for rows in excluded for row in rows}
     kept = list(dict.fromkeys(row for rows in wanted for row in rows if row not in dropped))
     if not kept:
@@ -35,14 +35,13 @@ def select(
     return group.isel(quantity=kept)
 
 
-def _matches(name: str, keys: list[tuple[str, str]], filter_vars: str | None) -> Array:
+def _matches(name: str, rows_of: Mapping[str, list[int]], filter_vars: str | None) -> list[int]:
     if filter_vars is None:
-        found = [name in pair for pair in keys]
+        found = rows_of.get(name, [])
     else:
         pattern = re.compile(name if filter_vars == "regex" else re.escape(name))
-        found = [any(map(pattern.search, pair)) for pair in keys]
-    if not any(found):
-        known = list(dict.fromkeys(key for pair in keys for key in reversed(pair)))
-        near = ", ".join(map(repr, difflib.get_close_matches(name, known) or known[:5]))
+        found = [row for key, rows in rows_of.items() if pattern.search(key) for row in rows]
+    if not found:
+        near = ", ".join(map(repr, difflib.get_close_matches(name, rows_of) or list(rows_of)[:5]))
         raise KeyError(f"No stored quantity matches {name!r}. The group has {near}.")
-    return np.flatnonzero(found)
+    return sorted(found)
