@@ -59,8 +59,11 @@ def average(
 
     Examples
     --------
-    >>> mixed = rb.average({"null": idata0, "full": idata1}, absent={"slope": 0})  # doctest: +SKIP
-    >>> az.summary(mixed)  # doctest: +SKIP
+    Continuing the example of :func:`marginal_likelihood`:
+
+    >>> mixed = rb.average({"null": fit0, "full": fit1}, absent={"effect": 0})
+    >>> round(float((mixed.posterior["effect"] == 0).mean()), 2)
+    0.31
     """
     models = model_set(fits, prior_probs, check_data)
     _check_statuses(models)

@@ -95,10 +95,11 @@ def bias(
 
     Examples
     --------
+    >>> import pymc as pm
+    >>> import pymc_relbelief as rb
     >>> with pm.Model():
-    ...     mu = pm.Normal("mu")
-    ...     y = pm.Normal("y", mu, 1, observed=np.zeros(20))
-    ...     result = rb.bias("mu", ref_val=0, delta=0.5, random_seed=1, progressbar=False)
+    ...     y = pm.Normal("y", pm.Normal("mu"), 1, observed=[0.0] * 20)
+    ...     result = rb.bias("mu", ref_val=0, delta=0.5, random_seed=1)
     >>> round(float(result["against"]), 1), round(float(result["in_favor"]), 1)
     (0.1, 0.3)
     """

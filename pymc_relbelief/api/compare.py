@@ -49,9 +49,11 @@ def compare(
 
     Examples
     --------
-    >>> rb.marginal_likelihood(idata0, model=null)  # doctest: +SKIP
-    >>> rb.marginal_likelihood(idata1, model=full)  # doctest: +SKIP
-    >>> rb.compare({"null": idata0, "full": idata1}, reference="null")  # doctest: +SKIP
+    Continuing the example of :func:`marginal_likelihood`:
+
+    >>> table = rb.compare({"null": fit0, "full": fit1}, reference="null")
+    >>> round(float(table.loc["full", "bf"]), 1), table.loc["full", "evidence"]
+    (2.2, 'bare mention for full')
     """
     digits = Digits.parse(round_to)
     models = model_set(fits, prior_probs, check_data)

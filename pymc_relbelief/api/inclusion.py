@@ -45,7 +45,11 @@ def inclusion(
 
     Examples
     --------
-    >>> rb.inclusion({"none": fit0, "x": fit1, "z": fit2, "x + z": fit3})  # doctest: +SKIP
+    Continuing the example of :func:`marginal_likelihood`:
+
+    >>> table = rb.inclusion({"null": fit0, "full": fit1})
+    >>> round(float(table.loc["effect", "posterior_prob"]), 2)
+    0.69
     """
     digits = Digits.parse(round_to)
     models = model_set(fits, prior_probs, check_data)

@@ -78,10 +78,17 @@ def marginal_likelihood(
 
     Examples
     --------
-    >>> with model:  # doctest: +SKIP
-    ...     idata = pm.sample()
-    ...     rb.marginal_likelihood(idata)
-    >>> float(idata.marginal_likelihood["log_ml"])  # doctest: +SKIP
+    >>> import pymc as pm
+    >>> import pymc_relbelief as rb
+    >>> data = [0.9, 1.6, 0.2, 1.3]
+    >>> with pm.Model() as null:
+    ...     y = pm.Normal("y", 0, 1, observed=data)
+    ...     fit0 = rb.marginal_likelihood()  # a model with no parameters needs no draws
+    >>> with pm.Model() as full:
+    ...     y = pm.Normal("y", pm.Normal("effect", 0, 1), 1, observed=data)
+    ...     fit1 = rb.marginal_likelihood(pm.sample(random_seed=1, progressbar=False))
+    >>> round(float(fit1.marginal_likelihood["log_ml"]), 1)
+    -5.4
     """
     if method not in METHODS:
         raise ValueError(f"method must be one of {METHODS}, not {method!r}.")

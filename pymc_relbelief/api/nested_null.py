@@ -69,8 +69,11 @@ def nested_null(
 
     Examples
     --------
-    >>> rb.marginal_likelihood(idata0, model=null)  # doctest: +SKIP
-    >>> rb.nested_null(idata1, idata0, "slope", model=full)  # doctest: +SKIP
+    Continuing the example of :func:`marginal_likelihood`:
+
+    >>> table = rb.nested_null(fit1, fit0, "effect", model=full, random_seed=1)
+    >>> table.loc[["jeffreys_bf", "rb"], "ratio"].round(2).tolist()
+    [0.45, 0.45]
     """
     digits, value = Digits.parse(round_to), as_number(ref_val, "ref_val")
     if not 0 < (mass := as_number(prior_prob, "prior_prob")) < 1:

@@ -67,10 +67,14 @@ def prior_conflict(
 
     Examples
     --------
-    >>> with model:  # doctest: +SKIP
-    ...     idata = pm.sample()
-    ...     rb.prior_conflict(idata)
-    >>> float(idata.prior_conflict["p_value"])  # doctest: +SKIP
+    >>> import pymc as pm
+    >>> import pymc_relbelief as rb
+    >>> with pm.Model():
+    ...     y = pm.Normal("y", pm.Normal("mu", 0, 1), 1, observed=[3.1, 2.4, 3.6, 2.9])
+    ...     idata = pm.sample(random_seed=1, progressbar=False)
+    ...     idata = rb.prior_conflict(idata, random_seed=1)
+    >>> float(idata.prior_conflict["p_value"]) < 0.02
+    True
     """
     view, rng = view_model(model, potentials), np.random.default_rng(random_seed)
     whole = var_name is None

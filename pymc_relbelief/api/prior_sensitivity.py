@@ -86,9 +86,12 @@ def prior_sensitivity(
 
     Examples
     --------
-    >>> priors = {s: {"effect": pm.Cauchy.dist(0, s)} for s in (0.2, 0.5, 1, 2)}  # doctest: +SKIP
-    >>> table = rb.prior_sensitivity(idata, priors, "effect", ref_val=0)  # doctest: +SKIP
-    >>> rb.plot_prior_sensitivity(table)  # doctest: +SKIP
+    Continuing the example of :func:`marginal_likelihood`:
+
+    >>> priors = {sd: {"effect": pm.Normal.dist(0, sd)} for sd in (0.5, 1, 10)}
+    >>> table = rb.prior_sensitivity(fit1, priors, "effect", ref_val=0, model=full, random_seed=1)
+    >>> (table["rb"] > 1).tolist()  # a vague prior turns the evidence in favor of 0
+    [False, False, True]
     """
     digits, hypothesis = Digits.parse(round_to), as_hypothesis(ref_val)
     if not isinstance(priors, Mapping) or not 0 < len(priors) <= MAX_PRIORS:

@@ -78,7 +78,7 @@ def relative_belief(
     --------
     >>> import pymc as pm
     >>> import pymc_relbelief as rb
-    >>> with pm.Model():
+    >>> with pm.Model() as model:
     ...     rate = pm.Uniform("rate", 0, 1, shape=2)
     ...     y = pm.Binomial("y", [4, 5], rate, observed=[2, 2])
     ...     idata = pm.sample(random_seed=1, progressbar=False)

@@ -64,15 +64,17 @@ def sample_size(
 
     Examples
     --------
+    >>> import pymc as pm
+    >>> import pymc_relbelief as rb
     >>> def make_model(n):
     ...     with pm.Model() as model:
     ...         pm.Normal("mean", pm.Normal("mu"), n**-0.5, observed=0.0)
     ...     return model
     >>> plan = rb.sample_size(
-    ...     make_model, "mu", n=[10, 100], ref_val=0, delta=0.5, max_in_favor=0.1
-    ... )  # doctest: +SKIP
-    >>> int(plan["smallest_n"])  # doctest: +SKIP
-    42
+    ...     make_model, "mu", n=[10, 100], ref_val=0, delta=0.5, max_in_favor=0.1, random_seed=1
+    ... )
+    >>> round(int(plan["smallest_n"]), -1)
+    40
     """
     if not callable(make_model):
         raise TypeError("make_model must be a function from a sample size to a model.")

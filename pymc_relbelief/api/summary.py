@@ -56,9 +56,11 @@ def summary(
 
     Examples
     --------
-    >>> rb.relative_belief(idata, "diff", ref_vals=0, model=model)  # doctest: +SKIP
-    >>> rb.summary(idata).loc["diff", "evidence"]  # doctest: +SKIP
-    'in favor'
+    Continuing the example of :func:`relative_belief`:
+
+    >>> table = rb.summary(idata)
+    >>> table.loc["diff", "evidence"], table.loc["diff", "status"]
+    ('in favor', 'ok')
     """
     digits = Digits.parse(round_to)
     group = select(belief.read(idata), var_names, filter_vars)

@@ -52,7 +52,9 @@ def plot_bias(
 
     Examples
     --------
-    >>> rb.plot_bias(rb.sample_size(make_model, "mu", n=[10, 30, 100], delta=0.5))  # doctest: +SKIP
+    Continuing the example of :func:`sample_size`:
+
+    >>> rb.plot_bias(plan).savefig("bias.png")
     """
     result = checked(result, BIASES, "sample_size")
     if "n" not in result.dims:

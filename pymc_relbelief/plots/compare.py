@@ -45,7 +45,9 @@ def plot_compare(
 
     Examples
     --------
-    >>> rb.plot_compare(rb.compare({"null": idata0, "full": idata1}))  # doctest: +SKIP
+    Continuing the example of :func:`compare`:
+
+    >>> rb.plot_compare(table).savefig("models.png")
     """
     require_columns(table, COLUMNS, "compare (without pairwise) or inclusion")
     log_bf, mcse, prior, posterior, statuses = (table[name].to_numpy() for name in COLUMNS)

@@ -47,7 +47,9 @@ def plot_prior_conflict(
 
     Examples
     --------
-    >>> rb.plot_prior_conflict(rb.prior_conflict(idata, model=model))  # doctest: +SKIP
+    Continuing the example of :func:`prior_conflict`:
+
+    >>> rb.plot_prior_conflict(idata).savefig("conflict.png")
     """
     group = read_conflict(idata)
     canvas = Canvas.create(

@@ -53,8 +53,9 @@ def plot_prior_sensitivity(
 
     Examples
     --------
-    >>> table = rb.prior_sensitivity(idata, priors, "effect", ref_val=0)  # doctest: +SKIP
-    >>> rb.plot_prior_sensitivity(table, xlabel="prior scale")  # doctest: +SKIP
+    Continuing the example of :func:`prior_sensitivity`:
+
+    >>> rb.plot_prior_sensitivity(table, xlabel="prior SD").savefig("priors.png")
     """
     require_columns(table, ("log_rb", "log_bf", "log_ml", "method", "status"), "prior_sensitivity")
     numeric = table.index.dtype.kind in "iuf" and np.isfinite(table.index).all()

@@ -70,7 +70,10 @@ def plot_rb(
 
     Examples
     --------
-    >>> rb.plot_rb(idata, kind="log_rb").savefig("rb.png")  # doctest: +SKIP
+    Continuing the example of :func:`relative_belief`:
+
+    >>> plot = rb.plot_rb(idata, kind="density", visuals={"plausible_region": False})
+    >>> plot.savefig("rb.png")
     """
     if kind not in Y_LABELS:
         raise ValueError(f"kind must be one of {tuple(Y_LABELS)}, but got {kind!r}.")

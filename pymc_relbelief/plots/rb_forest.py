@@ -67,7 +67,10 @@ def plot_rb_forest(
 
     Examples
     --------
-    >>> rb.plot_rb_forest(idata, "theta", sort=True)  # doctest: +SKIP
+    Continuing the example of :func:`relative_belief`:
+
+    >>> idata = rb.relative_belief(idata, "rate", ref_vals=0.5, model=model)
+    >>> rb.plot_rb_forest(idata, "rate", sort=True).savefig("forest.png")
     """
     group = select(belief.read(idata), var_names, filter_vars)
     if sort:
