@@ -10,7 +10,7 @@ import xarray as xr
 
 from pymc_relbelief.core.belief import Belief, Evidence, Inferences, Question, Region
 from pymc_relbelief.core.laws import Array
-from pymc_relbelief.results.containers import Container, get_group
+from pymc_relbelief.results.containers import Container, get_group, require_version
 
 GROUP = "relative_belief"
 FORMAT_VERSION = 1
@@ -119,11 +119,7 @@ def pieces(region: Array, count: int) -> tuple[tuple[float, float], ...]:
 def _check_format(group: xr.Dataset) -> None:
     if "curve_log_rb" not in group or "format_version" not in group.attrs:
         raise ValueError("This is not a relative_belief group as relative_belief stores it.")
-    if (version := group.attrs["format_version"]) != FORMAT_VERSION:
-        raise ValueError(
-            f"The relative_belief group has format version {version}, and this release reads "
-            f"version {FORMAT_VERSION}. Upgrade pymc-relbelief."
-        )
+    require_version(group, FORMAT_VERSION, "The relative_belief group")
 
 
 def _stem(label: str) -> str:

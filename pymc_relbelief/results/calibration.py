@@ -10,8 +10,8 @@ from pymc_relbelief.core.laws import Array
 from pymc_relbelief.core.simulation.bias import Biases
 from pymc_relbelief.core.simulation.conflict import Conflict
 from pymc_relbelief.core.simulation.tally import Fate, Probability
-from pymc_relbelief.results.containers import Container, get_group
-from pymc_relbelief.results.statuses import Status
+from pymc_relbelief.results.containers import Container, get_group, require_version
+from pymc_relbelief.results.statuses import Status, explain
 
 FORMAT_VERSION = 1
 CONFLICT_GROUP = "prior_conflict"
@@ -94,10 +94,7 @@ def checked(result: Any, any_of: Iterable[str], source: str) -> xr.Dataset:
     """Check that a Dataset comes from the function `source`, in a format that can be read."""
     if not isinstance(result, xr.Dataset) or not any(name in result for name in any_of):
         raise ValueError(f"Expected the result of {source}.")
-    if (version := result.attrs.get("format_version")) != FORMAT_VERSION:
-        raise ValueError(
-            f"This result has format version {version}, but this release reads {FORMAT_VERSION}."
-        )
+    require_version(result, FORMAT_VERSION, f"This result of {source}")
     return result
 
 
@@ -105,9 +102,8 @@ def caveat(result: xr.Dataset) -> str | None:
     """Say why numbers are withheld, or how many data sets failed."""
     statuses = sorted(set(np.ravel(result["status"].values).tolist()) - {"ok"})
     if statuses:
-        return "Some probabilities are withheld. " + " ".join(
-            " ".join(STATUSES[s]) for s in statuses
-        )
+        causes = " ".join(explain(status, STATUSES) for status in statuses)
+        return f"Some probabilities are withheld. {causes}"
     if failed := int(result["n_failed"].sum()):
         return (
             f"{failed} of {int(result['n_sims'].sum())} data sets could not be simulated. Each "

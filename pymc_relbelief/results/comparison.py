@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_relbelief.results.digits import Digits
-from pymc_relbelief.results.marginal import status_notes
+from pymc_relbelief.results.marginal import explain
 from pymc_relbelief.results.tables import Block, Printout, Table
 
 # Kass and Raftery (1995): each wording holds from its Bayes factor up.
@@ -59,7 +59,8 @@ class Writer:
             Block(frame, partial(self._cells, first), self.caption),
             Block(frame, partial(self._cells, second)),
         ]
-        return Printout(blocks, [*self.notes, *status_notes(statuses)])
+        causes = [f"{each}: {explain(each)}" for each in dict.fromkeys(statuses) if each != "ok"]
+        return Printout(blocks, [*self.notes, *causes])
 
     def _cells(self, names: Sequence[str], row: Mapping) -> dict[str, str]:
         return {name: self._cell(row, name) for name in names}

@@ -7,6 +7,15 @@ import xarray as xr
 Container = Any  # arviz.InferenceData before ArviZ 1, xarray.DataTree since
 
 
+def require_version(group: xr.Dataset, version: int, subject: str) -> None:
+    """Refuse a group in a format that this release cannot read."""
+    if (found := group.attrs.get("format_version")) != version:
+        raise ValueError(
+            f"{subject} has format version {found}, and this release reads version {version}. "
+            "Upgrade pymc-relbelief, or compute it again."
+        )
+
+
 def find_group(idata: Container, name: str) -> xr.Dataset | None:
     """Return a group, or None if there is none of that name."""
     if isinstance(idata, xr.DataTree):

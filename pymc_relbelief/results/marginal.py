@@ -7,8 +7,9 @@ import numpy as np
 import xarray as xr
 
 from pymc_relbelief.core.marginal import Mass
-from pymc_relbelief.results.containers import Container, find_group
-from pymc_relbelief.results.statuses import STATUSES, Status
+from pymc_relbelief.results import statuses
+from pymc_relbelief.results.containers import Container, find_group, require_version
+from pymc_relbelief.results.statuses import Status
 
 GROUP = "marginal_likelihood"
 FORMAT_VERSION = 1
@@ -45,18 +46,13 @@ MODEL_STATUSES = {
 
 
 def explain(status: str) -> str:
-    """Return the cause and the cure of a status."""
-    return " ".join({**STATUSES, **MODEL_STATUSES}.get(status, ("The status is not known.",)))
+    """Return the cause and the cure of a status, which may be that of a relative belief."""
+    return statuses.explain(status, statuses.STATUSES | MODEL_STATUSES)
 
 
-def status_notes(statuses: Sequence[str]) -> list[str]:
-    """Explain each status other than ok, once."""
-    return [f"{status}: {explain(status)}" for status in dict.fromkeys(statuses) if status != "ok"]
-
-
-def first_problem(*statuses: str) -> str:
+def first_problem(*found: str) -> str:
     """Return the status that matters most, preferring one that withholds."""
-    problems = sorted((s for s in statuses if s != "ok"), key=lambda s: s not in WITHHELD)
+    problems = sorted((s for s in found if s != "ok"), key=lambda s: s not in WITHHELD)
     return problems[0] if problems else "ok"
 
 
@@ -95,11 +91,7 @@ def read(source: Container | xr.Dataset, name: str) -> xr.Dataset:
             f"{name!r} has no marginal likelihood. Call marginal_likelihood(idata, model=model) "
             "on it first."
         )
-    if (version := group.attrs.get("format_version")) != FORMAT_VERSION:
-        raise ValueError(
-            f"The marginal likelihood of {name!r} has format version {version}, and this release "
-            f"reads version {FORMAT_VERSION}. Compute it again, or upgrade pymc-relbelief."
-        )
+    require_version(group, FORMAT_VERSION, f"The marginal likelihood of {name!r}")
     return group.compute()
 
 

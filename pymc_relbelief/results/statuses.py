@@ -1,5 +1,6 @@
 """The glossary: what each status means, and what to do about it."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 
@@ -55,6 +56,6 @@ LRSE_STATUSES = {
 }
 
 
-def explain(status: str) -> str:
+def explain(status: str, known: Mapping[str, Status] = STATUSES) -> str:
     """Return the cause and the cure of a status."""
-    return " ".join(STATUSES.get(status, ("This release does not know the status.",)))
+    return " ".join(known.get(status, ("This release does not know the status.",)))
