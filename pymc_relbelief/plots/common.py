@@ -162,7 +162,7 @@ def _figure_kwargs(
     elif backend == "plotly":
         # Its margins come out of the figure, and its gaps are shares of the figure.
         defaults["figsize"] = (width + 100, height + 100)
-        defaults |= {"vertical_spacing": 0.3 / rows, "plot_hspace": 0.2 / columns}
+        defaults |= {"vertical_spacing": 0.36 / rows, "plot_hspace": 0.2 / columns}
     if "figsize" in given:
         defaults.pop("figsize_units", None)
     return defaults | dict(given)
