@@ -162,6 +162,10 @@ def test_round_to():
     for round_to, value in ((np.int64(1), 3.2), ("3g", 3.15), ("none", exact), (None, exact)):
         assert rb.summary(GROUP, round_to=round_to).loc["mu", "rb"] == value
         assert "e-400" in repr(rb.summary(GROUP, round_to=round_to))
+    # The exp of the rounded log would be 3.0.
+    assert "mu = 0 3.2 1.1" in printed(rb.summary(GROUP, round_to=1))
+    assert "mu = 0 3.2 1.1" in printed(rb.summary(GROUP, round_to="2g"))
+    assert "far = 0 3.4e-400 -919.8" in printed(rb.summary(GROUP, round_to=1))
     with pytest.raises(ValueError, match="round_to"):
         rb.summary(GROUP, round_to="two")
 

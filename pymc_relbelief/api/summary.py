@@ -105,14 +105,10 @@ def _write(frame: pd.DataFrame, digits: Digits) -> Printout:
     return Printout(blocks, notes)
 
 
-def _ratio(row: dict, name: str, digits: Digits) -> str:
-    return digits.ratio(row[f"log_{name}"], row[f"log_{name}_mcse"])
-
-
 def _evidence_cells(row: dict, digits: Digits) -> dict[str, str]:
     bounds = row["log_rb_lower"], row["log_rb_upper"]
     return {
-        "rb": _ratio(row, "rb", digits) or digits.bounds(*bounds, as_ratio=True),
+        "rb": digits.column_ratio(row, "rb") or digits.bounds(*bounds, as_ratio=True),
         "log_rb": digits.log(row["log_rb"], row["log_rb_mcse"]) or digits.bounds(*bounds),
         "log_rb_mcse": digits.column_error(row["log_rb_mcse"]),
         "evidence": row["evidence"],
@@ -125,7 +121,7 @@ def _strength(row: dict, digits: Digits) -> str:
     """Write the strength. It never exceeds RB, which says more where it is lost in its error."""
     value, mcse = row["strength"], row["strength_mcse"]
     ceiling = row["log_rb_upper"] if math.isnan(row["log_rb"]) else row["log_rb"]
-    if ceiling < 0 and row["status"] in ("ok", "bound"):
+    if digits == Digits() and ceiling < 0 and row["status"] in ("ok", "bound"):
         lost = value < mcse and math.exp(ceiling) < 10 * mcse
         if (lost or not value > 0) and (bound := digits.bounds(math.nan, ceiling, as_ratio=True)):
             return bound
@@ -133,7 +129,7 @@ def _strength(row: dict, digits: Digits) -> str:
 
 
 def _odds_cells(row: dict, digits: Digits) -> dict[str, str]:
-    return {name: _ratio(row, name, digits) for name in ("prior_prob", "posterior_prob", "bf")}
+    return {name: digits.column_ratio(row, name) for name in ("prior_prob", "posterior_prob", "bf")}
 
 
 def _estimate_cells(row: dict, digits: Digits) -> dict[str, str]:
@@ -145,7 +141,7 @@ def _estimate_cells(row: dict, digits: Digits) -> dict[str, str]:
     regions = [name for name in row if name.startswith("region_")] + ["plausible_region"]
     return {
         "lrse": lrse,
-        "rb_max": _ratio(row, "rb_max", digits),
+        "rb_max": digits.column_ratio(row, "rb_max"),
         **{name: wording.write_region(row[name], row["kind"], digits) for name in regions},
         "plausible_prob": digits.number(row["plausible_prob"], row["plausible_prob_mcse"]),
         "predictive": "yes" if row["predictive"] else "",

@@ -72,7 +72,7 @@ class Writer:
         if name.endswith("_mcse"):
             return self.digits.column_error(value)
         if f"log_{name}" in row:
-            return self.digits.ratio(row[f"log_{name}"], row[f"log_{name}_mcse"])
+            return self.digits.column_ratio(row, name)
         mcse = row.get(f"{name}_mcse", 0.0)
         if name.startswith("log_"):
             return self.digits.log(value, mcse)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -91,6 +92,16 @@ class Digits:
         if float(text) >= 10:
             text, exponent = text.replace("10", "1", 1), exponent + 1
         return f"{text}e{exponent:+03d}"
+
+    def column_ratio(self, row: Mapping, name: str) -> str:
+        """Write a ratio from a table's row, in which `rounded` may have cut its log short."""
+        value, log, mcse = row[name], row[f"log_{name}"], row[f"log_{name}_mcse"]
+        if self == Digits() or not math.isfinite(log):
+            return self.ratio(log, mcse)
+        if 0 < value < (math.inf if self.significant else 10**PLAIN_EXPONENTS.stop):
+            return self.number(value)
+        places = self.significant - 1 - _exponent(abs(log)) if self.significant else self.decimals
+        return Digits().ratio(log, max(0.1 ** (places or 0), mcse))
 
     def bounds(self, low: float, high: float, as_ratio: bool = False) -> str:
         """Write what is known of a withheld log, or of its `exp`, rounded outwards."""

@@ -60,15 +60,11 @@ class Printout:
         for block in self.blocks:
             body, remark = block.render(pd.DataFrame.to_html, border=0)
             if body:
-                parts += [_paragraph(block.caption), body, _paragraph(remark)]
+                parts += [f"<p>{escape(block.caption)}</p>", body, remark and f"<p>{remark}</p>"]
         parts += [f"<p><small>{escape(note)}</small></p>" for note in self.notes]
         # Jupyter typesets the text between two dollar signs, unless an element parts them.
         content = "".join(parts).replace("$", "<span>$</span>")
         return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
-
-
-def _paragraph(text: str) -> str:
-    return text and f"<p>{escape(text)}</p>"
 
 
 class Table(pd.DataFrame):
