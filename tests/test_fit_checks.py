@@ -89,6 +89,14 @@ def test_mean_field_draws_are_corrected():
         check_log_rb(assess(approximate, regression(), ref_vals=0), EXACT)
 
 
+def test_a_variational_fit_is_corrected():
+    with regression() as model:
+        approximation = pm.fit(3000, random_seed=1, progressbar=False)
+    with pytest.warns(UserWarning, match="variational or Laplace"):
+        row = assess(approximation.sample(2000, random_seed=1), model, ref_vals=0)
+    check_log_rb(row, EXACT)
+
+
 def test_sampling_trouble_shows_in_the_status():
     rng = np.random.default_rng(0)
     draws = rng.multivariate_normal(MEAN, COV, 4000)

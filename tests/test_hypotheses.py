@@ -149,6 +149,7 @@ def test_estimate_on_the_edge_and_a_bound_that_the_data_rule_out():
     assert (row["rb"], row["strength"], row["status"]) == (0, 0, "ok")
 
 
+@pytest.mark.filterwarnings("error:The draws do not follow")
 def test_estimate_at_a_wall_of_the_likelihood():
     with pm.Model() as model:
         pm.Uniform("y", 0, pm.Pareto("lam", 2, 1), observed=[1.2, 2.0, 0.7, 1.5])

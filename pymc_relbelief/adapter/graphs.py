@@ -1,81 +1,22 @@
 """Turn the graph of one point into programs that evaluate batches of points."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 
-import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.gradient import NullTypeGradError
-from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.op import Op
-from pytensor.graph.replace import _vectorize_node, clone_replace, vectorize_graph
-from pytensor.graph.rewriting.basic import MergeOptimizer, in2out, node_rewriter
+from pytensor.graph.basic import Variable
+from pytensor.graph.replace import clone_replace, vectorize_graph
+from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import ancestors, graph_inputs, toposort
-from pytensor.raise_op import CheckAndRaise
+from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.scan.op import Scan
-from pytensor.tensor.rewriting import blockwise, subtensor
-from pytensor.tensor.shape import Shape, Shape_i
 
 from pymc_relbelief.adapter.program import LoopedProgram, Program
-
-
-@node_rewriter([OpFromGraph])
-def _inline(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
-    outer = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
-    for inner in toposort(node.op.inner_outputs):
-        inputs = [outer.get(variable, variable) for variable in inner.inputs]
-        copy = Apply(inner.op, inputs, [output.type() for output in inner.outputs])
-        outer.update(zip(inner.outputs, copy.outputs, strict=True))
-    return [outer.get(output, output) for output in node.op.inner_outputs]
-
-
-@node_rewriter([CheckAndRaise])
-def _drop_check(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
-    return [node.inputs[0]]
-
-
-class _CoreShape(Op):
-    """The shape of one point's array. PyTensor would repeat it for each point, and then loop."""
-
-    __props__ = ()
-
-    def make_node(self, array: Variable) -> Apply:
-        return Apply(self, [array], [pt.tensor(dtype="int64", shape=(array.ndim,))])
-
-    def perform(self, *_: object) -> None:
-        raise NotImplementedError
-
-
-@_vectorize_node.register(_CoreShape)
-def _vectorize_core_shape(op: _CoreShape, node: Apply, batch: Variable) -> Apply:
-    return pt.specify_shape(
-        batch.shape[batch.ndim - node.inputs[0].ndim :], node.inputs[0].ndim
-    ).owner
-
-
-@node_rewriter([Shape, Shape_i])
-def _use_core_shape(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
-    (array,) = node.inputs
-    known = None not in array.type.shape
-    shape = pt.constant(np.array(array.type.shape, "int64")) if known else _CoreShape()(array)
-    return [shape[node.op.i] if isinstance(node.op, Shape_i) else shape]
-
-
-# The parameter checks go first: in a batch, one invalid row would fail them for every row.
-_OPEN = (in2out(_inline), in2out(local_check_parameter_to_ninf_switch), in2out(_drop_check))
-_PREPARE = in2out(_inline, _use_core_shape)
-_UNLOOP = in2out(
-    blockwise.local_useless_unbatched_blockwise,
-    blockwise.local_blockwise_reshape,
-    subtensor.local_blockwise_of_subtensor,
-    subtensor.local_blockwise_inc_subtensor,
-)
+from pymc_relbelief.adapter.rewrites import OPEN, PREPARE, UNLOOP, difference_shapes, rewritten
 
 
 def is_labelled(variable: Variable) -> bool:
@@ -103,19 +44,7 @@ def detach(
     outputs = clone_replace([as_tensor(output) for output in outputs], replacements)
     if any(map(is_labelled, ancestors(outputs))):
         outputs = rewrite_graph(outputs, include=("lower_xtensor",))
-    return _apply(outputs, _OPEN), fresh
-
-
-def _apply(outputs: Sequence[Variable], rewrites: Sequence) -> list[Variable]:
-    graph = FunctionGraph(outputs=outputs, clone=True, copy_inputs=False)
-    for rewrite in rewrites:
-        rewrite.rewrite(graph)
-    return graph.outputs
-
-
-def inlined(outputs: Sequence[Variable]) -> list[Variable]:
-    """Replace the operations that wrap a graph by that graph."""
-    return _apply(outputs, _OPEN[:1])
+    return rewritten(outputs, OPEN), fresh
 
 
 def has_scan(outputs: Sequence[Variable]) -> bool:
@@ -132,9 +61,9 @@ def vectorize(
         for name, variable in inputs.items()
     }
     batched = vectorize_graph(
-        _apply(outputs, [_PREPARE]), {inputs[name]: batches[name] for name in inputs}
+        rewritten(outputs, PREPARE), {inputs[name]: batches[name] for name in inputs}
     )
-    return _apply(batched, [_UNLOOP]), batches
+    return rewritten(batched, [UNLOOP]), batches
 
 
 class BatchedGraph:
@@ -149,7 +78,7 @@ class BatchedGraph:
             if simplify:
                 self.outputs = rewrite_graph(detached, include=("canonicalize", "stabilize"))
             else:
-                self.outputs = _apply(detached, [MergeOptimizer()])
+                self.outputs = rewritten(detached, [MergeOptimizer()])
 
     @cached_property
     def _vectorized(self) -> tuple[list[Variable], dict[str, Variable]]:
@@ -159,10 +88,11 @@ class BatchedGraph:
         """Return the program for some of the outputs, by default all."""
         indices = range(len(self.outputs)) if indices is None else indices
         single = [self.outputs[i] for i in indices]
-        if has_scan(single):
-            return LoopedProgram(self.inputs, single)
-        batched, inputs = self._vectorized
-        return Program(inputs, [batched[i] for i in indices], [output.ndim for output in single])
+        if not has_scan(single):
+            with suppress(NotImplementedError):  # some operations have no batched form
+                batched, inputs = self._vectorized
+                return Program(inputs, [batched[i] for i in indices], [v.ndim for v in single])
+        return LoopedProgram(self.inputs, single)
 
     def gradient(
         self, scalar: Variable, names: Sequence[str], simplify: bool = False, **extra: Variable
@@ -176,7 +106,8 @@ class BatchedGraph:
         wanted = [self.inputs[name] for name in names]
         smooth = [variable for variable in wanted if variable.dtype.startswith("float")]
         try:
-            found = pt.grad(scalar, smooth, disconnected_inputs="ignore")
+            linearised, fixed = difference_shapes(scalar)
+            found = pt.grad(linearised, smooth, fixed, disconnected_inputs="ignore")
         except (NullTypeGradError, NotImplementedError):
             found = [pt.zeros_like(variable) for variable in smooth]
         by_input = dict(zip(smooth, found, strict=True))

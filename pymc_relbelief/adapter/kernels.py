@@ -16,15 +16,27 @@ from scipy import special
 from pymc_relbelief.core.laws import Array
 
 LOOP_COST = 8000  # array operations that take as long as one pass of a Python loop
+SHORT_AXIS = 8
 # Relative to an addition, for each element.
 COSTS = {"GammaLn": 25, "Psi": 25, "Erf": 20, "Erfc": 20, "Erfcx": 20, "GammaInc": 150}
 COSTS |= {"GammaIncC": 150, "BetaInc": 200, "Softplus": 10, "Sigmoid": 5, "Log1mexp": 12}
-COSTS |= {"Exp": 2, "Log": 2, "Log1p": 4, "Pow": 4}
+COSTS |= {"Exp": 2, "Log": 2, "Log1p": 4, "Pow": 4, "Sin": 15, "Cos": 15}
+COSTS |= {"I0e": 40, "I1e": 40, "I0": 40, "I1": 40, "Ive": 200, "Hyp2F1": 400}
 
 
 def _fold(ufunc: np.ufunc) -> Callable[..., Array]:
     # Small operands first, so that only the last steps touch large arrays.
-    return lambda *operands: reduce(ufunc, sorted(operands, key=np.size))
+    return lambda *operands: reduce(_laid_out(ufunc), sorted(operands, key=np.size))
+
+
+def _laid_out(ufunc: np.ufunc) -> Callable[..., Array]:
+    # Broadcasting would make a short last axis, such as a mixture's components, the inner loop.
+    def run(left: Array, right: Array) -> Array:
+        shapes = np.shape(left), np.shape(right)
+        short = len(shapes[0]) > 2 and max(shapes[0][-1], shapes[1][-1]) <= SHORT_AXIS
+        return ufunc(left, right, order="F" if short else "K")
+
+    return run
 
 
 def _switch(condition: Array, if_true: Array, if_false: Array) -> Array:
@@ -38,13 +50,21 @@ def _switch(condition: Array, if_true: Array, if_false: Array) -> Array:
 
 
 def _power(base: Array, exponent: Array) -> Array:
-    # NumPy has fast paths for scalar exponents only.
-    return base ** (exponent.item() if np.size(exponent) == 1 and exponent.ndim else exponent)
+    if np.size(exponent) > 1:
+        return base**exponent
+    # NumPy has fast paths for a few scalar exponents, and is very slow on negative bases.
+    power = np.asarray(exponent).item()
+    if power in range(3, 13):
+        half = _power(base, np.asarray(power // 2)) ** 2
+        return half * base if power % 2 else half
+    return 1 / _power(base, -exponent) if power in range(-12, -1) else np.asarray(base) ** power
 
 
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Add": _fold(np.add),
     "Mul": _fold(np.multiply),
+    "Sub": _laid_out(np.subtract),
+    "TrueDiv": _laid_out(np.divide),
     "Switch": _switch,
     "Pow": _power,
     "Cast": np.asarray,
@@ -58,6 +78,17 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Psi": special.psi,
     "TriGamma": partial(special.polygamma, 1),
 }
+
+
+REDUCTIONS = {"Sum": np.add, "Max": np.maximum}
+
+
+def _reduce(ufunc: np.ufunc, axis: tuple[int, ...] | None, array: Array) -> Array:
+    array = np.asarray(array)
+    # NumPy would run a loop of its own for each of the short rows.
+    if axis == (array.ndim - 1,) and 1 < array.shape[-1] <= SHORT_AXIS and array.dtype.kind == "f":
+        return reduce(ufunc, np.moveaxis(array, -1, 0))
+    return ufunc.reduce(array, axis)
 
 
 def kernel_for(node: Apply) -> Callable[..., Any]:
@@ -83,8 +114,8 @@ def kernel_for(node: Apply) -> Callable[..., Any]:
         return function
     if isinstance(op, Blockwise) and "linalg" in type(op.core_op).__module__:
         return _forgiving(_perform(node))
-    if type(op).__name__ == "Sum":
-        return partial(np.sum, axis=op.axis)
+    if ufunc := REDUCTIONS.get(type(op).__name__):
+        return partial(_reduce, ufunc, op.axis)
     return _perform(node)
 
 
@@ -155,6 +186,8 @@ def _batched_kernel(node: Apply) -> Callable[..., Array] | None:
         return lambda *items: np.stack(np.broadcast_arrays(*items), axis=-1)
     if name == "Join":
         return partial(_join, rank, getattr(op, "axis", None))
+    if name == "Split":
+        return partial(_split, rank, getattr(op, "axis", None))
     first_axis_only = len(node.inputs) == 2 and not any(
         isinstance(entry, slice) for entry in getattr(op, "idx_list", ())
     )
@@ -180,7 +213,16 @@ def _join(rank: int, axis: int | None, *parts: Array) -> Array:
         axis, parts = int(np.ravel(parts[0])[0]), parts[1:]
     batch = np.broadcast_shapes(*(part.shape[:rank] for part in parts))
     full = [np.broadcast_to(part, batch + part.shape[rank:]) for part in parts]
+    if full[0].shape[-1] <= SHORT_AXIS:
+        full = [np.asfortranarray(part) for part in full]
     return np.concatenate(full, axis=axis + rank if axis >= 0 else axis)
+
+
+def _split(rank: int, axis: int | None, whole: Array, *others: Array) -> Any:
+    axis = int(np.ravel(others[0])[0]) if axis is None else axis
+    ends = np.cumsum(others[-1].reshape(-1, others[-1].shape[-1])[0])
+    parts = np.split(whole, ends[:-1], axis + rank if axis >= 0 else axis)
+    return parts if len(parts) > 1 else whole
 
 
 def _take(arrays: Array, indices: Array) -> Array:

@@ -15,9 +15,10 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_relbelief.adapter.bambi import BambiModel, is_bambi
-from pymc_relbelief.adapter.graphs import BatchedGraph, as_tensor, inlined
+from pymc_relbelief.adapter.graphs import BatchedGraph, as_tensor
 from pymc_relbelief.adapter.program import Program
 from pymc_relbelief.adapter.repeats import merge_repeats
+from pymc_relbelief.adapter.rewrites import inlined
 from pymc_relbelief.adapter.space import Space, flatten
 from pymc_relbelief.core.laws import Array, Density
 

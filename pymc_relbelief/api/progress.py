@@ -6,12 +6,13 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 def progress_bar(show: bool) -> Progress:
     """Return a bar that leaves no trace once the work is done. Descriptions are plain text."""
+    console = Console(stderr=True)
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         TaskProgressColumn(),
         TimeElapsedColumn(),
-        console=Console(stderr=True),
+        console=console,
         transient=True,
-        disable=not show,
+        disable=not (show and (console.is_terminal or console.is_jupyter)),
     )

@@ -12,7 +12,7 @@ from scipy import special
 from pymc_relbelief.core.laws import Array, ScalarLaw
 from pymc_relbelief.core.paths import Paths, along
 from pymc_relbelief.core.support import Support
-from pymc_relbelief.core.terrain import Terrain
+from pymc_relbelief.core.terrain import ANCHORS, Terrain
 
 MAX_STEPS = 25
 SETTLED = 0.01  # the variance that the remaining misfit would add to the terms
@@ -51,70 +51,101 @@ class _Flow:
             pace * self.log_stretch.sum(),
         )
 
-    def carry(self, points: Array, times: Array) -> Array:
-        paths = self.paths(points)
-        return points + paths.moves(times) * paths.steps(np.arange(len(points)))
-
     def until(self, time: float) -> "_Flow":
         """Return the same flow, with that time as its unit."""
-        shift = self.carry(self.centre[None], np.array([time]))[0] - self.centre
-        return _Flow(self.centre, shift, time * self.log_stretch)
+        growth = time * special.exprel(time * self.log_stretch) / special.exprel(self.log_stretch)
+        return _Flow(self.centre, growth * self.shift, time * self.log_stretch)
 
 
-def aim(law: ScalarLaw, terrain: Terrain, support: Support, level: float) -> Paths | None:
-    """Fit paths that carry the draws to the density given `level`; None if they cannot reach it."""
-    origins, scores = terrain.anchors
-    low, middle, high = np.quantile(support.level(law.values), [0.16, 0.5, 0.84])
-    deviation = (high - low) / 2
-    distance = np.copysign(max(abs(level - middle) / deviation, 1), level - middle)
+class Target:
+    """A level of the quantity, and how far it is from the draws."""
+
+    def __init__(self, law: ScalarLaw, support: Support, level: float) -> None:
+        self.law, self.support, self.level = law, support, level
+        low, self.middle, high = np.quantile(support.level(law.values), [0.16, 0.5, 0.84])
+        self.deviation = (high - low) / 2
+        gap = level - self.middle
+        self.distance = np.copysign(max(abs(gap) / self.deviation, 1), gap)  # in deviations
+
+    def arrive(
+        self, origins: Array, steps: Array, paths: Paths, start: float
+    ) -> tuple[Array, Array] | None:
+        """Return where the paths meet the level and the points there, or None if some do not."""
+        times, nudge = np.full(len(origins), start), 1e-4 * start / abs(self.distance)
+        for _ in range(NEWTON_STEPS):
+            pair = np.concatenate(
+                [origins + paths.moves(times + each) * steps for each in (0, nudge)]
+            )
+            gaps, nudged = np.split(self.support.level(self.law.quantity(pair)) - self.level, 2)
+            if np.all(np.abs(gaps) < ARRIVED * self.deviation):
+                return times, pair[: len(origins)]
+            change = np.nan_to_num(gaps * nudge / (nudged - gaps))
+            times = times - np.clip(change, -abs(start), abs(start))
+        return None
+
+    def landing(self, paths: Paths) -> Array | None:
+        """Return the points at which a few of the paths meet the level."""
+        rows = self.law.order()[:ANCHORS]
+        start = abs(self.distance) if paths.kind == "aimed" else self.distance
+        found = self.arrive(self.law.draws.points[rows], paths.steps(rows), paths, start)
+        return None if found is None else found[1]
+
+
+def aim(target: Target, terrain: Terrain) -> Paths | None:
+    """Fit paths that carry the draws to the density given the level; None if they cannot."""
+    law, (origins, scores) = target.law, terrain.anchors
 
     def land(flow: _Flow) -> tuple[_Flow, Array, float]:
         """Return the flow retimed to the level, its points there, and their mean log density."""
-        times, nudge = np.ones(len(origins)), 1e-4 / abs(distance)
-        for _ in range(NEWTON_STEPS):
-            pair = np.concatenate([flow.carry(origins, times + each) for each in (0, nudge)])
-            gaps, nudged = np.split((support.level(law.quantity(pair)) - level) / deviation, 2)
-            if np.all(np.abs(gaps) < ARRIVED):
-                points = pair[: len(origins)]
-                return flow.until(times.mean()), points, law.density.log(points).mean()
-            times = times - np.clip(np.nan_to_num(gaps * nudge / (nudged - gaps)), -1, 1)
-        return flow, origins, -np.inf
+        paths = flow.paths(origins)
+        found = target.arrive(origins, paths.steps(np.arange(len(origins))), paths, 1.0)
+        if found is None:
+            return flow, origins, -np.inf
+        return flow.until(found[0].mean()), found[1], law.density.log(found[1]).mean()
 
     centre = np.median(origins, axis=0)
-    flow, points, height = land(_Flow(centre, distance * _unit_move(law, terrain), 0 * centre))
+    shift = target.distance * _unit_move(law, terrain)
+    flow, points, height = land(_Flow(centre, shift, np.zeros(len(centre))))
     if not np.isfinite(height):
         return None
     wanted = _along_level(terrain, scores, law.slopes(origins))
-    floor = 0.1 * scores.std(axis=0) + 1e-300  # the level alone may fix a coordinate
     for _ in range(MAX_STEPS):
         # Seen from the origins, the gradients at the landed points should be those at the draws.
         stretch = np.exp(flow.log_stretch)
-        found = _along_level(
-            terrain, stretch * terrain.scores(points), stretch * law.slopes(points)
-        )
+        seen = stretch * terrain.scores(points), stretch * law.slopes(points)
+        found = _along_level(terrain, *seen)
         excess = (found - wanted).mean(axis=0)
         step = terrain.times_covariance(excess[None])[0]
-        spreads = [np.hypot(each.std(axis=0), floor) for each in (wanted, found)]
-        rescale = np.clip(np.log(spreads[0] / spreads[1]) / 2, -MAX_RESCALE, MAX_RESCALE)
+        rescale = _rescale(terrain, wanted, found)
         if not step @ excess + 2 * rescale @ rescale > SETTLED:
             break
+        # The gradients at so few draws do not average to zero, and that much gain is not due.
+        due = wanted.mean(axis=0) @ step
         for size in (1, 0.3, 0.1, 0.02, 0):
-            trial = land(replace(flow, shift=flow.shift + size * stretch * step))
-            if trial[2] >= height:
+            moved, _, reached = land(replace(flow, shift=flow.shift + size * stretch * step))
+            if reached >= height + size * due - SETTLED:
                 break
-        trial = land(
-            replace(trial[0], log_stretch=trial[0].log_stretch + rescale * min(2 * size, 1))
-        )
-        if not size or not np.isfinite(trial[2]):
+        log_stretch = moved.log_stretch + rescale * np.clip(2 * size, 0.3, 1)
+        trial = land(replace(moved, log_stretch=log_stretch))
+        if not np.isfinite(trial[2]):
             break
         flow, points, height = trial
-    return flow.paths(law.draws.points, 1 / abs(distance))
+    return flow.paths(law.draws.points, 1 / abs(target.distance))
+
+
+def _rescale(terrain: Terrain, wanted: Array, found: Array) -> Array:
+    """Return the change in each log stretch that gives the gradients the spread that is wanted."""
+    spreads = []
+    for gradients in (wanted - wanted.mean(axis=0), found - found.mean(axis=0)):
+        overall = np.mean(terrain.times_covariance(gradients) * gradients)
+        # A coordinate that the level fixes stretches as the rest do, which keeps their correlation.
+        floor = 0.1 * overall**0.5 * terrain.anchors[1].std(axis=0)
+        spreads.append(np.hypot(gradients.std(axis=0), floor))
+    return np.clip(np.nan_to_num(np.log(spreads[0] / spreads[1])) / 2, -MAX_RESCALE, MAX_RESCALE)
 
 
 def _along_level(terrain: Terrain, scores: Array, normals: Array) -> Array:
     """Remove from each gradient the part that a move within the level set cannot follow."""
     moves = terrain.times_covariance(normals)
-    return (
-        scores
-        - np.nan_to_num(np.vecdot(moves, scores) / np.vecdot(moves, normals))[:, None] * normals
-    )
+    across = np.nan_to_num(np.vecdot(moves, scores) / np.vecdot(moves, normals))
+    return scores - across[:, None] * normals

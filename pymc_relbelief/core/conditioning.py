@@ -43,19 +43,18 @@ MAX_COMBINATIONS = 1024
 
 @dataclass(frozen=True)
 class OnPaths:
-    """The source that conditions on paths. Without `probe`, they are not followed to a bound."""
+    """The source that conditions on paths. They are followed only to the edges `within`."""
 
     law: ScalarLaw
     paths: Paths
     grid: Grid
     tilt: PointFunction | None = None
-    probe: bool = True
+    within: tuple[float, float] = (-np.inf, np.inf)
 
     def __call__(self, rows: Array) -> tuple[Terms, int]:
         """Return the terms of these draws, and the number of evaluations."""
-        grid, edges, focus = self.grid, self.grid.edges, self.grid.focus
-        if grid.bound_side and not self.probe:
-            edges, focus = edges[grid.bound_side * (edges - focus[0]) < 0], focus[:0]
+        grid, (low, high) = self.grid, self.within
+        edges, focus = (each[(each > low) & (each < high)] for each in (grid.edges, grid.focus))
         reach = Reach(edges[0], edges[-1], focus[:, None], grid.null_cells is not None)
         along, evaluations = self.paths.through(self.law, rows, grid.support), 0
 

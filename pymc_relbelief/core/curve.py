@@ -98,7 +98,12 @@ def interpolate(grid: Grid, ratio: Estimate, posterior: Estimate) -> FineCurve |
         else:
             walled = np.isneginf(outermost) and mass[0, min(-side, 0)] < 0.005
             ends.append(float(last) if walled else np.nan)
-    mcse = np.hypot(np.interp(levels, nodes, at_nodes.mcse), fine[-1] - fine[0])
+    doubt = np.abs(fine[-1] - fine[0])
+    if np.ptp(np.flatnonzero(usable)) >= len(nodes):
+        # Across nodes that had to be left out, the cubic is only a guess.
+        skipping = np.append(np.repeat(np.diff(np.flatnonzero(usable)) > 1, SUBCELLS), False)
+        doubt = np.hypot(doubt, skipping * (fine[0] - np.interp(levels, nodes, rows[0])) / 2)
+    mcse = np.hypot(np.interp(levels, nodes, at_nodes.mcse), doubt)
     return FineCurve(levels, fine, mass, log_density, mcse, (ends[0], ends[1]))
 
 

@@ -8,6 +8,7 @@ from pymc_relbelief.core.laws import Array, Density, Draws
 
 MAX_R_HAT = 1.05
 MIN_ESS = 100
+MAX_CONFIRMED = 6  # coordinates
 
 
 def convergence(values: Array, chains: int) -> str:
@@ -41,10 +42,31 @@ def follows_density(
         return True
     scores = density.log_and_gradient(points)[1][:, columns]
     usable = np.isfinite(scores).all(axis=0) & scores.any(axis=0)
-    points, scores = points[:, columns[usable]], scores[:, usable]
-    scale = points.std(axis=0)
-    standard = np.column_stack([(points - points.mean(axis=0)) / scale, np.ones(len(points))])
+    columns, scores = columns[usable], scores[:, usable]
+    scale = points[:, columns].std(axis=0)
+    standard = (points[:, columns] - points[:, columns].mean(axis=0)) / scale
+    standard = np.column_stack([standard, np.ones(len(points))])
     products = standard[:, :, None] * (scores * scale)[:, None, :]
-    residuals = (products + np.eye(*products.shape[1:])).reshape(len(points), -1)
-    error = np.sqrt(np.mean(batch_noise(residuals) ** 2, axis=0))
-    return not np.any(np.abs(residuals.mean(axis=0)) > 6 * error + 0.05)
+    excess = _excess(products + np.eye(*products.shape[1:]), 0.05).max(axis=0, initial=0)
+
+    # A wall or a jump breaks those identities too, but not the balance of Metropolis moves.
+    for place in np.argsort(-excess)[: min(np.sum(excess > 0), MAX_CONFIRMED)]:
+        step = min(1 / (scores[:, place].std() * scale[place] + 1e-300), 1)
+        move = step * scale[place] * (np.arange(points.shape[1]) == columns[place])
+        midway = step / 2 * (np.arange(standard.shape[1]) == place)
+        log = density.log(points)
+        up, down = (
+            np.exp(np.fmin(density.log(points + sign * move) - log, 0))[:, None]
+            * (standard + sign * midway)
+            for sign in (1, -1)
+        )
+        if np.any(_excess((up - down) / step, 0.02) > 0):
+            return False
+    return True
+
+
+def _excess(residuals: Array, slack: float) -> Array:
+    """Return how far the means of the residuals lie beyond what chance explains."""
+    noise = batch_noise(residuals.reshape(len(residuals), -1))
+    error = np.sqrt(np.mean(noise**2, axis=0)).reshape(residuals.shape[1:])
+    return np.abs(residuals.mean(axis=0)) - 6 * error - slack

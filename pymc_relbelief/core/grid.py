@@ -78,6 +78,12 @@ class Grid:
         """The columns whose error says how good an estimate is."""
         return self.null_columns or self.bulk_columns[[0, -1]].tolist()
 
+    def columns_beyond(self, levels: Array) -> Array:
+        """Mark the cells and the edges that lie beyond all these levels."""
+        below, above = self.edges < levels.min(), self.edges > levels.max()
+        cells = np.append(below, False) | np.append(False, above)
+        return np.concatenate([cells, below | above, np.zeros(len(self.null_groups), bool)])
+
     def on_nodes(self, nodes: Array, bulk: tuple[float, float]) -> "Grid":
         """Return a continuous grid for the same hypothesis, with other nodes."""
         kept = self.focus
@@ -137,7 +143,8 @@ def make_grid(
             ends = np.array([hypothesis.low - pad, hypothesis.high + pad])
         focus = support.level(ends[(ends > support.low) & (ends < support.high)])
         if side:
-            focus = _probes(levels, support, side)
+            focus = _probes(levels, spread, support, side)
+            nodes = np.append(nodes, nodes[min(-side, 0)] + side * _ramp(spread))
             nodes = np.concatenate([nodes[side * (focus[0] - nodes) > 1], focus])
         elif len(levels):
             nodes = _reach_out(nodes, focus, spread)
@@ -240,11 +247,17 @@ def _reach_out(nodes: Array, focus: Array, spread: float) -> Array:
     return nodes
 
 
-def _probes(levels: Array, support: Support, side: int) -> Array:
+def _ramp(spread: float) -> Array:
+    """Return ever longer steps towards a bound, where log RB flattens as the gap to it shrinks."""
+    return np.cumsum(np.minimum(2 * spread * 1.6 ** np.arange(30), np.geomspace(0.4, 10, 30)))
+
+
+def _probes(levels: Array, spread: float, support: Support, side: int) -> Array:
     """Return levels ever closer to a bound, but far enough from it to survive rounding."""
     bound = support.bound(side)
     closest = float(support.level(bound - side * max(1e-11 * abs(bound), 1e-280)))
-    probes = levels[len(levels) // 2] + side * PROBE_DEPTHS
+    # A posterior that is z deviations from the bound makes log RB fall by about z**2 on the way.
+    probes = levels[len(levels) // 2] + side * (PROBE_DEPTHS + max(-2 * np.log(2 * spread), 0))
     return probes - side * max(side * (probes[-1] - closest), 0)
 
 

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from pymc_relbelief.core.aiming import aim, gradient_lines
+from pymc_relbelief.core.aiming import Target, aim, gradient_lines
 from pymc_relbelief.core.conditioning import (
     Goal,
     OnPaths,
@@ -24,12 +24,15 @@ from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.paths import Paths, axis_lines, lines_to_bound, rays, regression_lines
+from pymc_relbelief.core.scouts import find_rivals
 from pymc_relbelief.core.terrain import Terrain
 from pymc_relbelief.core.umbrella import Destination, pull
 from pymc_relbelief.core.valley import Valley, find_valley
 
 POINT_WEIGHT = 0.02  # in the choice of paths for the curve, since a point then gets its own
-MAX_AIMED_VARIANCE = 1.5  # beyond this, the terms may be missing where the mass lies
+FAR = 3.0  # standard deviations
+AIM_SHARE = 0.4  # of a poor error, above which paths are aimed at a far hypothesis
+MAX_AIMED_VARIANCE = 0.7  # beyond this, the terms may be missing where the mass lies
 NOISY_DIMENSION = 100  # coordinates times slack, from which a regression on the draws is noisy
 
 
@@ -132,7 +135,10 @@ class Side:
         return gradient_lines(self.law, self.terrain)
 
     def _path_sources(self, law: ScalarLaw, tilt: PointFunction | None = None) -> Iterator[Source]:
-        source = partial(OnPaths, law, grid=self.grid, tilt=tilt, probe=False)
+        grid = self.grid
+        # These paths need not tend to a bound, so they stop short of the probes near it.
+        within = _side_of(grid.focus[0], -grid.bound_side) if grid.bound_side else (-np.inf, np.inf)
+        source = partial(OnPaths, law, grid=grid, tilt=tilt, within=within)
         yield from map(source, self._lines(law))
         if tilt is None and law is self.bound_law and self._valley:
             yield source(rays(law, self._valley))
@@ -187,9 +193,9 @@ class Side:
         ):
             return estimate
         column = min(grid.null_columns, key=lambda each: estimate.log[each])
-        if self._is_good(estimate, column):
-            return estimate
         if grid.bound_side:
+            if self._is_good(estimate, column):
+                return estimate
             power = 2 / self._valley.degree if self.by_rays and self._valley else 1.0
             start = np.median(self._levels())
             destination = Destination(
@@ -206,21 +212,32 @@ class Side:
 
     def _reach(self, estimate: Estimate, starts: Array, stops: Array, column: int) -> Estimate:
         """Aim paths at the nearest of some intervals of levels. Failing that, pull draws there."""
-        levels = self._levels()
-        if self.layout.smooth and not self.layout.atoms.size and self.law.density.continuous.all():
-            nearest = np.clip(np.median(levels), starts, stops)
-            level = nearest[np.argmin(np.abs(nearest - np.median(levels)))]
-            estimate = self._aim(estimate, level, column)
-            if self._is_good(estimate, column):
-                return estimate
+        law, levels = self.law, self._levels()
+        if self.layout.smooth and not self.layout.atoms.size and law.density.continuous.all():
+            nearest = np.clip(middle := np.median(levels), starts, stops)
+            target = Target(law, self.grid.support, nearest[np.argmin(np.abs(nearest - middle))])
+            estimate = self._aim(estimate, target, column)
+        if self._is_good(estimate, column):
+            return estimate
         destination = _towards(starts, stops, column, levels)
-        return self._pull(self.law, estimate, destination, self._pulled_sources)
+        return self._pull(law, estimate, destination, self._pulled_sources)
 
-    def _aim(self, estimate: Estimate, level: float, column: int) -> Estimate:
-        paths = aim(self.law, self.terrain, self.grid.support, level)
-        sources = [OnPaths(self.law, paths, self.grid, probe=False)] if paths else []
+    def _aim(self, estimate: Estimate, target: Target, column: int) -> Estimate:
+        far, good = abs(target.distance) > FAR, self._is_good(estimate, column)
+        # Lines through a tail have skewed terms, whose error shrinks slowly and shows late.
+        settled = good and (not far or estimate.mcse[column] < AIM_SHARE * self.effort.poor_mcse)
+        paths = None if settled else aim(target, self.terrain)
+        landed = target.landing(paths or next(self._lines(self.law))) if far else None
+        if landed is not None and len(find_rivals(self.law, landed, self.rng, self.effort.slack)):
+            doubtful = self.grid.columns_beyond(self._levels())
+            doubtful[column] = True
+            return estimate.trusted_only(~doubtful)
+        within = _side_of(
+            target.middle - np.sign(target.distance) * target.deviation, target.distance
+        )
+        sources = [OnPaths(self.law, paths, self.grid, within=within)] if paths else []
         pilot = best_pilot(self.law, sources, Goal([column]), self.effort.slack)
-        if pilot is None or pilot.variance > MAX_AIMED_VARIANCE:
+        if pilot is None or pilot.variance > MAX_AIMED_VARIANCE * self.effort.slack**0.5:
             return estimate
         self.methods.append("aimed")
         return estimate.improved_by(refine(self.law, pilot, self.effort, self._hopeless))
@@ -268,6 +285,10 @@ def _unseen_atoms(law: ScalarLaw, grid: Grid, atoms: Array) -> Array:
         unseen = [atom for atom in atoms if np.isclose(law.values, atom, 1e-9, 0).sum() < 5]
         columns[np.searchsorted(grid.edges, unseen, side="right")] = True
     return np.r_[columns, grid.null_groups @ columns]
+
+
+def _side_of(level: float, side: float) -> tuple[float, float]:
+    return (level, np.inf) if side > 0 else (-np.inf, level)
 
 
 def _prefer(conditioned: Estimate, other: Estimate) -> Estimate:

@@ -15,6 +15,7 @@ from pymc_relbelief.core.effort import Effort
 from pymc_relbelief.core.estimates import Estimate, scalar_estimate
 from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, ScalarLaw
 from pymc_relbelief.core.sampler import ImproperDensity, advance, sample
+from pymc_relbelief.core.scouts import find_rivals
 from pymc_relbelief.core.support import Support
 from pymc_relbelief.core.terrain import Terrain
 
@@ -22,6 +23,7 @@ CHAINS = 128
 DRAWS = 2048
 MAX_STAGES = 150
 MAX_PILOTS = 14
+MAX_VARIANCE = 10  # of the terms; beyond it, the pulled draws have not arrived
 MAX_INTEGER_COORDINATES = 24
 STAGE_SHIFT = 4.0  # standard deviations that a stage may move the draws
 
@@ -59,7 +61,7 @@ def pull(
         return None
     untilted = replace(pulled, density=law.density)
     pilot = best_pilot(untilted, sources(untilted, tilt), destination.goal)
-    if pilot is None:
+    if pilot is None or pilot.variance > MAX_VARIANCE:
         return None
     effort = replace(effort, target_mcse=max(effort.target_mcse, 0.005))
     relative = refine(untilted, pilot, effort)
@@ -87,6 +89,10 @@ def _anneal(
         density = _tilted(law, support, tilt)
         state = advance(density, points, rng, 2, step)
         points, step = state.points, state.step
+        if np.median(destination.distance(support.level(law.quantity(points)))) <= next_pilot:
+            # Chains that follow one mode as it fades would never find another that has grown.
+            rivals = find_rivals(replace(law, density=density), points, rng)[: CHAINS // 8]
+            points[np.argsort(state.log)[: len(rivals)]] = rivals
         values = law.quantity(points)
         distances = destination.distance(support.level(values))
         moved = replace(law, draws=Draws(points, len(points)), values=values)
