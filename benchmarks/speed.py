@@ -5,6 +5,7 @@ python -m benchmarks.speed [warm] [cold] [large] [scaling] [alone]
 Every timed call gets a newly built model, so that nothing but the compiler's cache is warm.
 """
 
+import gc
 import logging
 import os
 import subprocess
@@ -31,6 +32,7 @@ WARM_CASES = [
 
 
 def timed(function, *args, **kwargs):
+    gc.collect()  # else the garbage of one call is charged to the next
     start = time.perf_counter()
     result = function(*args, **kwargs)
     return result, time.perf_counter() - start
@@ -101,6 +103,26 @@ def hierarchical(groups):
     return model
 
 
+def centred(groups):
+    rng = np.random.default_rng(1)
+    group = np.repeat(np.arange(groups), rng.integers(3, 12, groups))
+    y = rng.normal(0.3, 0.8, groups)[group] + rng.normal(size=len(group))
+    with pm.Model() as model:
+        effect = pm.Normal("lam", pm.Normal("mu"), pm.HalfNormal("tau"), shape=groups)
+        pm.Normal("y", effect[group], pm.HalfNormal("sigma"), observed=y)
+    return model
+
+
+def coefficients(predictors):
+    rng = np.random.default_rng(0)
+    x = 0.5 * rng.normal(size=(500, 1)) + rng.normal(size=(500, predictors))
+    y = x @ rng.normal(0, 0.1, predictors) + rng.normal(size=500)
+    with pm.Model() as model:
+        mean = pm.math.dot(x, pm.Normal("lam", shape=predictors))
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)
+    return model
+
+
 def regression(rows):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(rows, 10))
@@ -114,6 +136,7 @@ def regression(rows):
 
 def time_model(label, build, size, draws=1000):
     assess(sample(build(20), 100), build(20))
+    sample(build(size), 10)
     idata, sampling = timed(sample, build(size), draws)
     rows, ours = timed(assess, idata, build(size))
     memory = peak_megabytes(assess, idata, build(size))
@@ -123,6 +146,8 @@ def time_model(label, build, size, draws=1000):
 
 def large():
     time_model("1,000 group effects", hierarchical, 1000)
+    time_model("1,000 centred group effects", centred, 1000)
+    time_model("50 coefficients", coefficients, 50)
     time_model("100,000 rows", regression, 100_000)
 
 

@@ -4,17 +4,20 @@ Far from the bulk the other coordinates shift and spread, as a noise scale grows
 is forced to zero. An aimed path does both on its way, so it arrives where the mass is.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
-from pymc_relbelief.core.laws import Array, ScalarLaw
+from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.paths import Paths, along
 from pymc_relbelief.core.support import Support
 from pymc_relbelief.core.terrain import ANCHORS, Terrain
 
+FAR = 3.0  # standard deviations
 MAX_STEPS = 25
+PATIENCE = 4  # steps within which the misfit must fall
 SETTLED = 0.01  # the variance that the remaining misfit would add to the terms
 MAX_RESCALE = 0.5  # of a coordinate's log spread, in one step
 NEWTON_STEPS = 12
@@ -23,13 +26,13 @@ ARRIVED = 1e-3  # standard deviations from the level
 
 def gradient_lines(law: ScalarLaw, terrain: Terrain) -> Paths:
     """Follow the covariance of the coordinates with the quantity."""
-    return along(_unit_move(law, terrain), "gradient")
+    return along(_unit_move(law, terrain, terrain.times_covariance), "gradient")
 
 
-def _unit_move(law: ScalarLaw, terrain: Terrain) -> Array:
+def _unit_move(law: ScalarLaw, terrain: Terrain, metric: PointFunction) -> Array:
     """Return the move that raises the quantity by about one standard deviation."""
     slope = law.slopes(terrain.anchors[0]).mean(axis=0)
-    move = terrain.times_covariance(slope[None])[0]
+    move = metric(slope[None])[0]
     return move / np.sqrt(move @ slope) if slope.any() else law.draws.scale * law.density.continuous
 
 
@@ -66,6 +69,7 @@ class Target:
         self.deviation = (high - low) / 2
         gap = level - self.middle
         self.distance = np.copysign(max(abs(gap) / self.deviation, 1), gap)  # in deviations
+        self.is_far = bool(abs(self.distance) > FAR)
 
     def arrive(
         self, origins: Array, steps: Array, paths: Paths, start: float
@@ -91,7 +95,14 @@ class Target:
         return None if found is None else found[1]
 
 
-def aim(target: Target, terrain: Terrain) -> Paths | None:
+def aim(target: Target, terrain: Terrain) -> Iterator[Paths]:
+    """Yield paths to the target. Where the density is curved, its covariance may mislead them."""
+    for metric in (terrain.times_covariance, terrain.over_precision):
+        if paths := _fit_flow(target, terrain, metric):
+            yield paths
+
+
+def _fit_flow(target: Target, terrain: Terrain, metric: PointFunction) -> Paths | None:
     """Fit paths that carry the draws to the density given the level; None if they cannot."""
     law, (origins, scores) = target.law, terrain.anchors
 
@@ -104,20 +115,22 @@ def aim(target: Target, terrain: Terrain) -> Paths | None:
         return flow.until(found[0].mean()), found[1], law.density.log(found[1]).mean()
 
     centre = np.median(origins, axis=0)
-    shift = target.distance * _unit_move(law, terrain)
+    shift = target.distance * _unit_move(law, terrain, metric)
     flow, points, height = land(_Flow(centre, shift, np.zeros(len(centre))))
     if not np.isfinite(height):
         return None
-    wanted = _along_level(terrain, scores, law.slopes(origins))
+    wanted = _along_level(metric, scores, law.slopes(origins))
+    misfits = [np.inf] * PATIENCE
     for _ in range(MAX_STEPS):
         # Seen from the origins, the gradients at the landed points should be those at the draws.
         stretch = np.exp(flow.log_stretch)
         seen = stretch * terrain.scores(points), stretch * law.slopes(points)
-        found = _along_level(terrain, *seen)
+        found = _along_level(metric, *seen)
         excess = (found - wanted).mean(axis=0)
-        step = terrain.times_covariance(excess[None])[0]
-        rescale = _rescale(terrain, wanted, found)
-        if not step @ excess + 2 * rescale @ rescale > SETTLED:
+        step = metric(excess[None])[0]
+        rescale = _rescale(metric, scores, wanted, found)
+        misfits.append(step @ excess + 2 * rescale @ rescale)
+        if not SETTLED < misfits[-1] < misfits[-1 - PATIENCE] * 0.7:
             break
         # The gradients at so few draws do not average to zero, and that much gain is not due.
         due = wanted.mean(axis=0) @ step
@@ -133,19 +146,19 @@ def aim(target: Target, terrain: Terrain) -> Paths | None:
     return flow.paths(law.draws.points, 1 / abs(target.distance))
 
 
-def _rescale(terrain: Terrain, wanted: Array, found: Array) -> Array:
+def _rescale(metric: PointFunction, scores: Array, wanted: Array, found: Array) -> Array:
     """Return the change in each log stretch that gives the gradients the spread that is wanted."""
     spreads = []
     for gradients in (wanted - wanted.mean(axis=0), found - found.mean(axis=0)):
-        overall = np.mean(terrain.times_covariance(gradients) * gradients)
+        overall = np.mean(metric(gradients) * gradients)
         # A coordinate that the level fixes stretches as the rest do, which keeps their correlation.
-        floor = 0.1 * overall**0.5 * terrain.anchors[1].std(axis=0)
+        floor = 0.1 * overall**0.5 * scores.std(axis=0)
         spreads.append(np.hypot(gradients.std(axis=0), floor))
     return np.clip(np.nan_to_num(np.log(spreads[0] / spreads[1])) / 2, -MAX_RESCALE, MAX_RESCALE)
 
 
-def _along_level(terrain: Terrain, scores: Array, normals: Array) -> Array:
+def _along_level(metric: PointFunction, scores: Array, normals: Array) -> Array:
     """Remove from each gradient the part that a move within the level set cannot follow."""
-    moves = terrain.times_covariance(normals)
+    moves = metric(normals)
     across = np.nan_to_num(np.vecdot(moves, scores) / np.vecdot(moves, normals))
     return scores - across[:, None] * normals

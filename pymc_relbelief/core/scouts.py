@@ -19,17 +19,20 @@ def find_rivals(law: ScalarLaw, known: Array, rng: np.random.Generator, slack: f
     if not free.any():
         return known[:0]
     count = int(SCOUTS / slack)
-    scouts = known[rng.integers(len(known), size=count)]
+    starts = known[rng.integers(len(known), size=count)]
     homes = law.draws.points[rng.integers(len(law.draws.points), size=count)]
-    scouts = np.where(free & (rng.random((count, 1)) < 0.5), homes, scouts)
+    starts = np.where(free & (rng.random((count, 1)) < 0.5), homes, starts)
+    scouts = starts.copy()
     for chance in (1, 0.3):
         axes = rng.choice(np.flatnonzero(free), count)
         throws = rng.choice([-1, 1], count) * 10 ** rng.uniform(0.5, 1.8, count)
-        scouts[np.arange(count), axes] += (
-            throws * law.draws.scale[axes] * (rng.random(count) < chance)
-        )
-    heights = law.density.log(scouts) - np.median(law.density.log(known))
-    spread = np.maximum(robust_scale(known), law.draws.scale / 2)
+        throws *= law.draws.scale[axes] * (rng.random(count) < chance)
+        scouts[np.arange(count), axes] += throws
+    spread = np.maximum(robust_scale(known), law.draws.scale)
     foreign = np.any(free & (np.abs(scouts - np.median(known, axis=0)) > FOREIGN * spread), axis=1)
-    order = np.argsort(-heights)
-    return scouts[order[(foreign & (heights > -LOWER))[order]]]
+    heights = law.density.log(scouts)
+    (high,) = np.nonzero(foreign & (heights > np.median(law.density.log(known)) - LOWER))
+    if len(high):
+        # In many dimensions, a start may be so high that it stays high however it is thrown.
+        high = high[heights[high] > law.density.log(starts[high]) - LOWER]
+    return scouts[high[np.argsort(-heights[high])]]

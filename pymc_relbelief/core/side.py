@@ -30,8 +30,6 @@ from pymc_relbelief.core.umbrella import Destination, pull
 from pymc_relbelief.core.valley import Valley, find_valley
 
 POINT_WEIGHT = 0.02  # in the choice of paths for the curve, since a point then gets its own
-FAR = 3.0  # standard deviations
-AIM_SHARE = 0.4  # of a poor error, above which paths are aimed at a far hypothesis
 MAX_AIMED_VARIANCE = 0.7  # beyond this, the terms may be missing where the mass lies
 NOISY_DIMENSION = 100  # coordinates times slack, from which a regression on the draws is noisy
 
@@ -57,6 +55,20 @@ class Side:
     def _hopeless(self) -> float:
         """The error at which paths are given up, since a dearer method will follow."""
         return 1.2 * self.effort.poor_mcse
+
+    @property
+    def _aimed_mcse(self) -> float:
+        """The error above which paths are aimed. Far lines have skewed terms, which mislead."""
+        return 0.4 * self.effort.poor_mcse
+
+    def _target(self, level: float) -> Target | None:
+        """Return the level as a target, if paths can be aimed at it."""
+        smooth = self.layout.smooth and not self.layout.atoms.size
+        return (
+            Target(self.law, self.grid.support, level)
+            if smooth and self.law.density.continuous.all()
+            else None
+        )
 
     def _is_good(self, estimate: Estimate, column: int) -> bool:
         return bool(estimate.trusted[column] and estimate.mcse[column] < self.effort.poor_mcse)
@@ -101,7 +113,8 @@ class Side:
         pilot = self._pilot(sources, Goal(grid.null_columns))
         assert isinstance(pilot.source, OnPaths)
         self.terrain.favourite = self.terrain.favourite or pilot.source.paths.kind
-        found = self._refine(pilot)
+        target = self._target(self.grid.focus[0])
+        found = self._refine(pilot, give_up=self._aimed_mcse if target and target.is_far else None)
         return estimate.corrected_by(column, found[grid.null_columns])
 
     def _pilot(self, sources: Iterable[Source], goal: Goal, method: str = "lines") -> Pilot:
@@ -110,11 +123,11 @@ class Side:
         self.methods.append(method)
         return pilot
 
-    def _refine(self, pilot: Pilot, share: float = 1.0) -> Estimate:
+    def _refine(self, pilot: Pilot, share: float = 1.0, give_up: float | None = None) -> Estimate:
         # Amid the prior's draws, only many terms can tell an infinite density from a finite one.
         amid = self.leader is None and _amid(self.grid, self.law.values)
         effort = replace(self.effort, work=share * self.effort.work)
-        return refine(self.law, pilot, effort, np.inf if amid else self._hopeless)
+        return refine(self.law, pilot, effort, np.inf if amid else give_up or self._hopeless)
 
     def _lines(self, law: ScalarLaw) -> Iterator[Paths]:
         """Yield the families of lines to try, the likeliest to do well first."""
@@ -213,9 +226,8 @@ class Side:
     def _reach(self, estimate: Estimate, starts: Array, stops: Array, column: int) -> Estimate:
         """Aim paths at the nearest of some intervals of levels. Failing that, pull draws there."""
         law, levels = self.law, self._levels()
-        if self.layout.smooth and not self.layout.atoms.size and law.density.continuous.all():
-            nearest = np.clip(middle := np.median(levels), starts, stops)
-            target = Target(law, self.grid.support, nearest[np.argmin(np.abs(nearest - middle))])
+        nearest = np.clip(middle := np.median(levels), starts, stops)
+        if target := self._target(nearest[np.argmin(np.abs(nearest - middle))]):
             estimate = self._aim(estimate, target, column)
         if self._is_good(estimate, column):
             return estimate
@@ -223,21 +235,23 @@ class Side:
         return self._pull(law, estimate, destination, self._pulled_sources)
 
     def _aim(self, estimate: Estimate, target: Target, column: int) -> Estimate:
-        far, good = abs(target.distance) > FAR, self._is_good(estimate, column)
-        # Lines through a tail have skewed terms, whose error shrinks slowly and shows late.
-        settled = good and (not far or estimate.mcse[column] < AIM_SHARE * self.effort.poor_mcse)
-        paths = None if settled else aim(target, self.terrain)
-        landed = target.landing(paths or next(self._lines(self.law))) if far else None
-        if landed is not None and len(find_rivals(self.law, landed, self.rng, self.effort.slack)):
+        paths, pilot, slack = None, None, self.effort.slack
+        enough = self._aimed_mcse if target.is_far else self.effort.poor_mcse
+        if not (estimate.trusted[column] and estimate.mcse[column] < enough):
+            behind = target.middle - np.sign(target.distance) * target.deviation
+            within = _side_of(behind, target.distance)
+            for aimed in aim(target, self.terrain):
+                source = OnPaths(self.law, aimed, self.grid, within=within)
+                trial = best_pilot(self.law, [source], Goal([column]), slack)
+                if trial and trial.variance < MAX_AIMED_VARIANCE * slack**0.5:
+                    paths, pilot = aimed, trial
+                    break
+        landed = target.landing(paths or next(self._lines(self.law))) if target.is_far else None
+        if landed is not None and len(find_rivals(self.law, landed, self.rng, slack)):
             doubtful = self.grid.columns_beyond(self._levels())
             doubtful[column] = True
             return estimate.trusted_only(~doubtful)
-        within = _side_of(
-            target.middle - np.sign(target.distance) * target.deviation, target.distance
-        )
-        sources = [OnPaths(self.law, paths, self.grid, within=within)] if paths else []
-        pilot = best_pilot(self.law, sources, Goal([column]), self.effort.slack)
-        if pilot is None or pilot.variance > MAX_AIMED_VARIANCE * self.effort.slack**0.5:
+        if pilot is None:
             return estimate
         self.methods.append("aimed")
         return estimate.improved_by(refine(self.law, pilot, self.effort, self._hopeless))

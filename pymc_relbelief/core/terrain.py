@@ -58,3 +58,14 @@ class Terrain:
         moves, free = np.zeros(rows.shape), self.density.continuous
         moves[:, free] = self._gaussian.times_covariance(rows[:, free])
         return moves
+
+    def over_precision(self, rows: Array) -> Array:
+        """Turn gradients into the moves that each coordinate would make if the rest stood still."""
+        return rows * self._conditional_variance
+
+    @cached_property
+    def _conditional_variance(self) -> Array:
+        return (
+            np.fmin(1 / self._held_out[1].var(axis=0), self.draws.scale**2)
+            * self.density.continuous
+        )

@@ -95,7 +95,7 @@ def _anneal(
             points[np.argsort(state.log)[: len(rivals)]] = rivals
         values = law.quantity(points)
         distances = destination.distance(support.level(values))
-        moved = replace(law, draws=Draws(points, len(points)), values=values)
+        moved = replace(law, draws=Draws(points), values=values)
         if np.median(distances) <= next_pilot or not spread:
             next_pilot, pilots = np.median(distances) / 3, pilots + 1
             pilot = best_pilot(moved, sources(moved, tilt), destination.goal)
