@@ -6,7 +6,8 @@ import pymc as pm
 import pytest
 from scipy import stats
 
-from tests.fitting import assess, check_log_rb, container, exact_fit, sample
+import pymc_relbelief as rb
+from tests.fitting import assess, check, check_log_rb, container, exact_fit, sample
 
 X = np.array([-1.0, 0.2, 0.9, 1.4, 2.0])
 Y = np.array([-0.2, 0.7, 0.6, 1.5, 1.1])
@@ -113,6 +114,31 @@ def test_sampling_trouble_shows_in_the_status():
     assert status(draws, diverging=0.03) == "divergences"
     assert status(draws + 0.5 * (np.arange(4000) < 1000)[:, None]) == "r_hat"
     assert status(np.tile(np.repeat(draws[:10], 50, axis=0), (8, 1))) == "low_ess"
+
+
+def test_draws_that_miss_the_neck_of_a_funnel():
+    """Rubin's (1981) eight schools, centred, with no draw of the scale below 1."""
+    y, se = np.array([28, 8, -3, 7, -1, 1, 18, 12]), np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+    with pm.Model() as model:
+        effects = pm.Normal("effects", 0, pm.HalfNormal("lam", 5), shape=8)
+        pm.Normal("y", effects, se, observed=y)
+    scales, rng = np.linspace(0, 30, 30001), np.random.default_rng(0)
+    likelihood = stats.norm.pdf(y, 0, np.hypot(se, scales[:, None])).prod(axis=1)
+    joint = likelihood * stats.halfnorm.pdf(scales, scale=5)
+    weights = joint * (scales > 1)
+    lam = rng.choice(scales, (4, 1000, 1), p=weights / weights.sum())
+    kept = lam**2 / (lam**2 + se**2)
+    drawn = rng.normal(kept * y, kept**0.5 * se)
+    lp = np.sum(stats.norm.logpdf(drawn, 0, lam) + stats.norm.logpdf(y, drawn, se), axis=2)
+    lam = lam[..., 0]
+    lp += stats.halfnorm.logpdf(lam, scale=5) + np.log(lam)
+    fit = container(posterior={"lam": lam, "effects": drawn}, sample_stats={"lp": lp})
+
+    total = np.log(np.trapezoid(joint, scales))
+    check_log_rb(assess(fit, model, ref_vals=0), np.log(likelihood[0]) - total)
+    check_log_rb(assess(fit, model, ref_vals=5), np.log(likelihood[5000]) - total)
+    found = rb.marginal_likelihood(fit, model=model, random_seed=0, extend_inferencedata=False)
+    check(found, "log_ml", total)
 
 
 def predictive_log_rb(x, value):

@@ -10,6 +10,7 @@ from pymc.backends.arviz import find_constants, find_observations
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import CircularTransform
 
+from pymc_relbelief.adapter.non_centring import fill_necks
 from pymc_relbelief.adapter.space import Space
 from pymc_relbelief.adapter.view import ModelView
 from pymc_relbelief.core.diagnostics import convergence, follows_density
@@ -66,7 +67,7 @@ def load_fit(view: ModelView, groups: Groups, rng: np.random.Generator) -> Fit:
                 raise different
             draws, stored = _correct(density, draws, rng), None
     status = "ok" if stored is None else convergence(stored, chains)
-    return Fit(space, density, draws, sampler_status(groups, status))
+    return Fit(space, density, fill_necks(view, space, draws, rng), sampler_status(groups, status))
 
 
 def sampler_status(groups: Groups, otherwise: str = "ok") -> str:

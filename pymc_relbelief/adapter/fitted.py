@@ -7,14 +7,13 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_relbelief.adapter.fit import Fit, Groups, changed_data, free_draws, load_fit
-from pymc_relbelief.adapter.non_centring import non_centred
+from pymc_relbelief.adapter.non_centring import convert, non_centred
 from pymc_relbelief.adapter.prior import Prior, depends_on_data, draw_prior
 from pymc_relbelief.adapter.quantities import Quantity, QuantityFunction, depends_on, is_predictive
 from pymc_relbelief.adapter.simulation import Simulator, lacks_sampler, random_ancestors
-from pymc_relbelief.adapter.space import Space
 from pymc_relbelief.adapter.view import ModelView
 from pymc_relbelief.core.from_draws import Samples
-from pymc_relbelief.core.laws import Array, Draws, Law
+from pymc_relbelief.core.laws import Array, Law
 
 SIMULATION_WORK = 3e8  # array operations for each of the two predictive distributions
 MAX_SIMULATED_VALUES = 2e7
@@ -82,14 +81,12 @@ class FittedModel:
             return None
         function = QuantityFunction(view, expression)
 
-        def convert(law: Fit | Prior, factors: list[str] | None) -> Law:
-            arrays = view.unconstrain(self.view.constrain(law.space, law.draws.points))
-            space = Space.of(arrays)
-            draws = Draws(space.pack(arrays), law.draws.chains)
+        def law_of(law: Fit | Prior, factors: list[str] | None) -> Law:
+            draws, space = convert(law.draws, law.space, self.view, view)
             return function.law(space, view.density(space, factors), draws, elements)
 
         prior = self._prior(tuple(names), count)
-        return convert(self.fit, None), convert(prior, self.view.prior_closure(names))
+        return law_of(self.fit, None), law_of(prior, self.view.prior_closure(names))
 
     def _simulator(self, quantity: Quantity) -> Simulator:
         given = list(self.view.free.values())

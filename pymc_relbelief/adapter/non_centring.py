@@ -2,14 +2,22 @@
 
 from collections.abc import Collection
 
+import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 from pytensor.graph.basic import Variable
 
+from pymc_relbelief.adapter.space import Space
 from pymc_relbelief.adapter.view import ModelView
+from pymc_relbelief.core.diagnostics import stops_short
+from pymc_relbelief.core.laws import Draws
+from pymc_relbelief.core.sampler import sample
 
 # Random variables whose last two parameters are a location and a scale.
 LOCATION_SCALE = ("normal", "studentt", "t", "laplace", "cauchy", "logistic", "gumbel")
+WIDE_SCALE = 0.3  # a posterior deviation of a log scale below which there is no funnel
+MIN_GROUPS = 2
+MAX_RESAMPLED = 300  # coordinates
 
 
 class Standardise(Transform):
@@ -30,16 +38,53 @@ class Standardise(Transform):
         return pt.log(inputs[-1]) + pt.zeros_like(value)
 
 
-def non_centred(view: ModelView, scales: Collection[str]) -> ModelView | None:
-    """Standardise the variables whose scale depends on any of `scales`; None if there are none."""
-    centred = [
+STANDARDISE = Standardise()
+
+
+def _centred(view: ModelView, scales: Collection[str]) -> list[Variable]:
+    """Return the variables whose scale depends on any of `scales`."""
+    return [
         rv
         for rv in view.free.values()
         if view.transforms[rv] is None
         and getattr(rv.owner.op, "name", None) in LOCATION_SCALE
         and not set(view.free_ancestors([rv.owner.inputs[-1]])).isdisjoint(scales)
     ]
-    if not centred:
-        return None
-    transforms = dict.fromkeys(centred, Standardise())
-    return ModelView(view.model, view.potentials, view.bambi, transforms, view.omitted)
+
+
+def non_centred(view: ModelView, scales: Collection[str]) -> ModelView | None:
+    """Standardise the variables whose scale depends on any of `scales`; None if there are none."""
+    centred = _centred(view, scales)
+    return view.with_transform(tuple(centred), STANDARDISE) if centred else None
+
+
+def convert(
+    draws: Draws, space: Space, source: ModelView, target: ModelView
+) -> tuple[Draws, Space]:
+    """Write the same draws in the coordinates of another view of the model."""
+    arrays = target.unconstrain(source.constrain(space, draws.points))
+    space = Space.of(arrays)
+    return Draws(space.pack(arrays), draws.chains), space
+
+
+def fill_necks(view: ModelView, space: Space, draws: Draws, rng: np.random.Generator) -> Draws:
+    """Carry the draws on in non-centred form if they stop short of a funnel's neck.
+
+    Samplers miss the small values of a centred scale, often without a single divergence.
+    """
+    wide = [
+        name
+        for name, rv in view.free.items()
+        if view.transforms[rv] is not None
+        and draws.scale[space.columns[name]].max() > WIDE_SCALE
+        and sum(np.prod(space.shapes[each.name]) for each in _centred(view, [name])) >= MIN_GROUPS
+    ]
+    if len(space.continuous) > MAX_RESAMPLED or (standard := non_centred(view, wide)) is None:
+        return draws
+    moved, space = convert(draws, space, view, standard)
+    density = standard.density(space)
+    axes = np.concatenate([np.arange(len(space.continuous))[space.columns[name]] for name in wide])
+    if not any(stops_short(density, moved, axis) for axis in axes):
+        return draws
+    moved, converged = sample(density, moved.thinned(128), len(draws.points), rng)
+    return convert(moved, space, standard, view)[0] if converged else draws

@@ -86,6 +86,11 @@ class ModelView:
         ]
         self.likelihood_factors = [name for name in self.factors if name not in self.prior_factors]
         self._transform_program = cache(self._build_transform_program)
+        self.with_transform = cache(self._build_with_transform)
+
+    def _build_with_transform(self, rvs: tuple[Variable, ...], transform: Transform) -> "ModelView":
+        transforms = dict.fromkeys(rvs, transform)
+        return ModelView(self.model, self.potentials, self.bambi, transforms, self.omitted)
 
     def without(self, names: Collection[str]) -> "ModelView":
         """Integrate out free variables on which nothing else depends."""

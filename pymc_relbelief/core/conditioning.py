@@ -70,6 +70,11 @@ class OnPaths:
         return terms.with_sums(grid.null_groups), evaluations
 
 
+def side_of(level: float, side: float) -> tuple[float, float]:
+    """Return the range above a level for a positive `side`, and else the range below it."""
+    return (level, np.inf) if side > 0 else (-np.inf, level)
+
+
 def over_integers(law: ScalarLaw, grid: Grid, tilt: PointFunction | None = None) -> Source | None:
     """Condition on all but the integer coordinates that the quantity depends on, if any."""
     probes = law.draws.thinned(4)

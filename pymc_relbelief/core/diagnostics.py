@@ -8,6 +8,7 @@ from pymc_relbelief.core.laws import Array, Density, Draws
 
 MAX_R_HAT = 1.05
 MIN_ESS = 100
+TAIL_SHARE = 0.005
 MAX_CONFIRMED = 6  # coordinates
 
 
@@ -27,6 +28,18 @@ def convergence(values: Array, chains: int) -> str:
     if 1 < chains <= FEW_CHAINS and not array_stats.rhat(by_chain, method="split") < MAX_R_HAT:
         return "r_hat"
     return "ok" if effective_size(clipped, chains) >= MIN_ESS else "low_ess"
+
+
+def stops_short(density: Density, draws: Draws, axis: int) -> bool:
+    """Whether a coordinate's lower tail holds far more mass than draws, as those above it tell."""
+    values, step = draws.points[:, axis], draws.scale[axis]
+    # A chain may dip far down now and then, and still spend too little time there.
+    floor = np.quantile(values, TAIL_SHARE)
+    near = draws.points[(values >= floor) & (values < floor + step)]
+    some = near[:: 1 + len(near) // 256]
+    lowered = some - step * (np.arange(near.shape[1]) == axis)
+    ratios = np.exp(np.minimum(density.log(lowered) - density.log(some), 0))
+    return bool(ratios.mean() * len(near) / len(values) > 2 * TAIL_SHARE)
 
 
 def follows_density(

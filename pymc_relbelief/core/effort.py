@@ -30,3 +30,7 @@ class Effort:
     def poor_mcse(self) -> float:
         """The error above which a dearer method is tried."""
         return 0.03 * self.slack**0.5
+
+    def affords_sampling(self, dimension: int) -> bool:
+        """Whether new draws may be made, which in a wide model takes seconds for each quantity."""
+        return (self.slack - 1) ** 2 * dimension <= 4000

@@ -1,13 +1,12 @@
 """Estimate one law of a quantity on a grid, by the cheapest route that can be trusted."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
-from pymc_relbelief.core.aiming import Target, aim, gradient_lines
+from pymc_relbelief.core.aiming import Target, aim
 from pymc_relbelief.core.conditioning import (
     Goal,
     OnPaths,
@@ -17,39 +16,46 @@ from pymc_relbelief.core.conditioning import (
     count,
     over_integers,
     refine,
+    side_of,
 )
 from pymc_relbelief.core.effort import Effort
 from pymc_relbelief.core.estimates import Estimate
+from pymc_relbelief.core.families import Families
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.layout import Layout
-from pymc_relbelief.core.paths import Paths, axis_lines, lines_to_bound, rays, regression_lines
 from pymc_relbelief.core.scouts import find_rivals
 from pymc_relbelief.core.terrain import Terrain
 from pymc_relbelief.core.umbrella import Destination, pull
-from pymc_relbelief.core.valley import Valley, find_valley
 
 POINT_WEIGHT = 0.02  # in the choice of paths for the curve, since a point then gets its own
 MAX_AIMED_VARIANCE = 0.7  # beyond this, the terms may be missing where the mass lies
 NOISY_DIMENSION = 100  # coordinates times slack, from which a regression on the draws is noisy
 
 
-@dataclass
 class Side:
     """The work on one law: the posterior or the prior."""
 
-    law: ScalarLaw
-    bound_law: ScalarLaw
-    terrain: Terrain
-    grid: Grid
-    layout: Layout
-    effort: Effort
-    rng: np.random.Generator
-    leader: "Side | None" = None  # the prior, whose route to a bound the posterior must share
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        law: ScalarLaw,
+        bound_law: ScalarLaw,
+        terrain: Terrain,
+        grid: Grid,
+        layout: Layout,
+        effort: Effort,
+        rng: np.random.Generator,
+        prior: "Side | None" = None,
+    ) -> None:
+        self.law, self.terrain, self.grid, self.layout = law, terrain, grid, layout
+        self.effort, self.rng, self.is_prior = effort, rng, prior is None
         self.methods: list[str] = []
-        self.by_rays: bool = self.leader is not None and self.leader.by_rays
+        noisy = law.density.continuous.sum() * effort.slack >= NOISY_DIMENSION
+        # The posterior must take the prior's route to a bound.
+        by_rays = prior is not None and prior.families.by_rays
+        self.families: Families = Families(
+            law, bound_law, terrain, grid, rng, noisy and not self.is_prior, by_rays
+        )
 
     @property
     def _hopeless(self) -> float:
@@ -63,12 +69,9 @@ class Side:
 
     def _target(self, level: float) -> Target | None:
         """Return the level as a target, if paths can be aimed at it."""
-        smooth = self.layout.smooth and not self.layout.atoms.size
-        return (
-            Target(self.law, self.grid.support, level)
-            if smooth and self.law.density.continuous.all()
-            else None
-        )
+        if self.layout.atoms.size or not self.law.density.continuous.all():
+            return None
+        return Target(self.law, self.grid.support, level)
 
     def _is_good(self, estimate: Estimate, column: int) -> bool:
         return bool(estimate.trusted[column] and estimate.mcse[column] < self.effort.poor_mcse)
@@ -79,9 +82,8 @@ class Side:
         goal = Goal([] if grid.bound_side else grid.null_columns, grid.bulk_columns)
         estimate = count(law.values, law.draws.chains, grid)
         if self.layout.has_masses and (source := over_integers(law, grid)):
-            estimate = self._refine(self._pilot([source], goal, "enumeration")).improved_by(
-                estimate
-            )
+            found = self._refine(self._pilot([source], goal, "enumeration"))
+            estimate = found.improved_by(estimate)
         if grid.bound_side:
             found = self._to_bound()
             if np.median(found.mcse[grid.bulk_columns]) < self.effort.poor_mcse:
@@ -91,7 +93,7 @@ class Side:
             if goal.key and grid.null_cells is None:
                 found = self._curve_then_point(goal)
             else:
-                found = self._refine(self._pilot(self._path_sources(law), goal))
+                found = self._refine(self._pilot(self.families.inside(law), goal))
             found = found.trusted_only(~_unseen_atoms(law, grid, self.layout.atoms))
             estimate = found.improved_by(estimate) if grid.bound_side else _prefer(found, estimate)
         self.methods = self.methods or ["counts"]
@@ -99,7 +101,7 @@ class Side:
 
     def _curve_then_point(self, goal: Goal) -> Estimate:
         """Give the hypothesis paths of its own: they cost less, and others may suit it better."""
-        pilot = self._pilot(self._path_sources(self.law), replace(goal, key_weight=POINT_WEIGHT))
+        pilot = self._pilot(self.families.inside(self.law), replace(goal, key_weight=POINT_WEIGHT))
         estimate = self._refine(pilot, share=0.5)
         assert isinstance(pilot.source, OnPaths)
         (column,), proven = goal.key, pilot.source.paths
@@ -108,7 +110,11 @@ class Side:
             return estimate
         grid = self.grid.on_nodes(np.zeros(0), self.grid.bulk)
         settled = self.terrain.favourite == proven.kind and self.effort.slack > 2
-        others = () if settled else (each for each in self._lines(self.law) if each is not proven)
+        others = (
+            ()
+            if settled
+            else (each for each in self.families.lines(self.law) if each is not proven)
+        )
         sources = (OnPaths(self.law, paths, grid) for paths in chain([proven], others))
         pilot = self._pilot(sources, Goal(grid.null_columns))
         assert isinstance(pilot.source, OnPaths)
@@ -125,56 +131,9 @@ class Side:
 
     def _refine(self, pilot: Pilot, share: float = 1.0, give_up: float | None = None) -> Estimate:
         # Amid the prior's draws, only many terms can tell an infinite density from a finite one.
-        amid = self.leader is None and _amid(self.grid, self.law.values)
+        amid = self.is_prior and _amid(self.grid, self.law.values)
         effort = replace(self.effort, work=share * self.effort.work)
         return refine(self.law, pilot, effort, np.inf if amid else give_up or self._hopeless)
-
-    def _lines(self, law: ScalarLaw) -> Iterator[Paths]:
-        """Yield the families of lines to try, the likeliest to do well first."""
-        if law is not self.law:
-            yield from chain([regression_lines(law)], axis_lines(law))
-            return
-        kinds = ["regression", "axis"]
-        if self.leader and law.density.continuous.sum() * self.effort.slack >= NOISY_DIMENSION:
-            kinds.insert(0, "gradient")
-        for kind in sorted(kinds, key=lambda kind: kind != self.terrain.favourite):
-            if kind == "axis":
-                yield from axis_lines(law)
-            else:
-                yield self._gradient_lines if kind == "gradient" else self._regression_lines
-
-    @cached_property
-    def _gradient_lines(self) -> Paths:
-        return gradient_lines(self.law, self.terrain)
-
-    def _path_sources(self, law: ScalarLaw, tilt: PointFunction | None = None) -> Iterator[Source]:
-        grid = self.grid
-        # These paths need not tend to a bound, so they stop short of the probes near it.
-        within = _side_of(grid.focus[0], -grid.bound_side) if grid.bound_side else (-np.inf, np.inf)
-        source = partial(OnPaths, law, grid=grid, tilt=tilt, within=within)
-        yield from map(source, self._lines(law))
-        if tilt is None and law is self.bound_law and self._valley:
-            yield source(rays(law, self._valley))
-
-    @cached_property
-    def _regression_lines(self) -> Paths:
-        return regression_lines(self.law)
-
-    @cached_property
-    def _valley(self) -> Valley | None:
-        support = self.grid.support
-        finite = [side for side in (-1, 1) if np.isfinite(support.bound(side))]
-        if not self.grid.bound_side and len(finite) != 1:
-            return None
-        side = self.grid.bound_side or finite[0]
-        return find_valley(self.bound_law, support.bound(side), side, self.rng)
-
-    def _bound_sources(self, law: ScalarLaw, tilt: PointFunction | None = None) -> list[Source]:
-        if self.by_rays:
-            families = [rays(law, self._valley)] if self._valley else []
-        else:
-            families = lines_to_bound(law, self.grid.support.bound(self.grid.bound_side))
-        return [OnPaths(law, paths, self.grid, tilt) for paths in families]
 
     def _to_bound(self) -> Estimate:
         """Follow paths that tend to the bound.
@@ -182,16 +141,17 @@ class Side:
         A quantity can reach its bound in two ways: as a scale vanishes, or in a valley. Each
         family of paths sees one of them. The one that dominates the prior has the steadier terms.
         """
-        law, goal = self.bound_law, Goal(self.grid.null_columns)
-        pilot = best_pilot(law, self._bound_sources(law), goal)
-        if self.leader is None and (pilot is None or pilot.variance > 1) and self._valley:
-            self.by_rays = True
-            other = best_pilot(law, self._bound_sources(law), goal)
-            self.by_rays = pilot is None or (other is not None and other.variance < pilot.variance)
-            pilot = other if self.by_rays else pilot
+        families, goal = self.families, Goal(self.grid.null_columns)
+        law = families.bound_law
+        pilot = best_pilot(law, families.to_bound(law), goal)
+        if self.is_prior and (pilot is None or pilot.variance > 1) and families.valley:
+            families.by_rays = True
+            other = best_pilot(law, families.to_bound(law), goal)
+            families.by_rays = pilot is None or bool(other and other.variance < pilot.variance)
+            pilot = other if families.by_rays else pilot
         if pilot is None:
             return count(law.values, law.draws.chains, self.grid)
-        self.methods.append("rays" if self.by_rays else "lines")
+        self.methods.append("rays" if self.families.by_rays else "lines")
         pilot = replace(pilot, goal=replace(goal, curve=self.grid.bulk_columns))
         return refine(law, pilot, self.effort, self._hopeless)
 
@@ -202,20 +162,21 @@ class Side:
         """Move draws to the hypothesis, or out of it, if too few of them are there."""
         grid = self.grid
         if not grid.null_columns or (
-            not self.leader and is_singular(grid, estimate, self.law.values)
+            self.is_prior and is_singular(grid, estimate, self.law.values)
         ):
             return estimate
         column = min(grid.null_columns, key=lambda each: estimate.log[each])
         if grid.bound_side:
             if self._is_good(estimate, column):
                 return estimate
-            power = 2 / self._valley.degree if self.by_rays and self._valley else 1.0
+            families = self.families
+            power = 2 / families.valley.degree if families.by_rays and families.valley else 1.0
             start = np.median(self._levels())
             destination = Destination(
                 lambda level: np.exp(np.minimum(-grid.bound_side * power * (level - start), 600)),
                 Goal([column]),
             )
-            return self._pull(self.bound_law, estimate, destination, self._bound_sources)
+            return self._pull(families.bound_law, estimate, destination, families.to_bound)
         starts = stops = grid.focus[:1]
         if grid.null_cells is not None:
             cells = grid.null_cells if column == grid.null_columns[0] else ~grid.null_cells
@@ -239,14 +200,16 @@ class Side:
         enough = self._aimed_mcse if target.is_far else self.effort.poor_mcse
         if not (estimate.trusted[column] and estimate.mcse[column] < enough):
             behind = target.middle - np.sign(target.distance) * target.deviation
-            within = _side_of(behind, target.distance)
+            within = side_of(behind, target.distance)
             for aimed in aim(target, self.terrain):
                 source = OnPaths(self.law, aimed, self.grid, within=within)
                 trial = best_pilot(self.law, [source], Goal([column]), slack)
                 if trial and trial.variance < MAX_AIMED_VARIANCE * slack**0.5:
                     paths, pilot = aimed, trial
                     break
-        landed = target.landing(paths or next(self._lines(self.law))) if target.is_far else None
+        landed = (
+            target.landing(paths or next(self.families.lines(self.law))) if target.is_far else None
+        )
         if landed is not None and len(find_rivals(self.law, landed, self.rng, slack)):
             doubtful = self.grid.columns_beyond(self._levels())
             doubtful[column] = True
@@ -274,12 +237,13 @@ class Side:
             if _unseen_atoms(law, self.grid, self.layout.atoms)[self.grid.null_columns].any():
                 return
         if self.layout.smooth:
-            yield from self._path_sources(law, tilt)
+            yield from self.families.inside(law, tilt)
 
     def _pull(
         self, law: ScalarLaw, estimate: Estimate, destination: Destination, sources: Callable
     ) -> Estimate:
-        if not any(True for _ in sources(law, np.zeros_like)):
+        affordable = self.effort.affords_sampling(len(law.density.continuous))
+        if not affordable or not any(True for _ in sources(law, np.zeros_like)):
             return estimate
         terrain = self.terrain if law is self.law else Terrain(law.density, law.draws, self.rng)
         pulled = pull(law, terrain, self.grid.support, destination, sources, self.effort, self.rng)
@@ -299,10 +263,6 @@ def _unseen_atoms(law: ScalarLaw, grid: Grid, atoms: Array) -> Array:
         unseen = [atom for atom in atoms if np.isclose(law.values, atom, 1e-9, 0).sum() < 5]
         columns[np.searchsorted(grid.edges, unseen, side="right")] = True
     return np.r_[columns, grid.null_groups @ columns]
-
-
-def _side_of(level: float, side: float) -> tuple[float, float]:
-    return (level, np.inf) if side > 0 else (-np.inf, level)
 
 
 def _prefer(conditioned: Estimate, other: Estimate) -> Estimate:
