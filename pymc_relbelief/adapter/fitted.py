@@ -31,7 +31,7 @@ class FittedModel:
         self.view = view.without(future) if future and len(future) < len(view.free) else view
         self._changed = changed_data(view, groups)
         self._prior = cache(self._draw_prior)
-        self._function = cache(lambda expression: QuantityFunction(self.view, expression))
+        self._function = cache(QuantityFunction)
 
     @cached_property
     def fit(self) -> Fit:
@@ -60,33 +60,31 @@ class FittedModel:
             return self._simulator(quantity)(first, 1, self._rng)[0].shape[1:]
         if not self.view.free_ancestors([quantity.expression]):
             raise ValueError(f"{quantity.name} is constant: it depends on no random variable.")
-        return self._function(quantity.expression).shape(self.fit.space, self.fit.draws.points)
+        return self._function(self.view, quantity.expression).shape(
+            self.fit.space, self.fit.draws.points
+        )
 
     def laws(self, expression: Variable, elements: Sequence[int], count: int) -> tuple[Law, Law]:
         """Return the posterior and the prior of some flat elements of an expression."""
-        function = self._function(expression)
+        function = self._function(self.view, expression)
         prior = self._prior(tuple(self.view.free_ancestors([expression])), count)
         return (
             function.law(self.fit.space, self.fit.density, self.fit.draws, elements),
             function.law(prior.space, prior.density, prior.draws, elements),
         )
 
-    def non_centred_laws(
-        self, expression: Variable, elements: Sequence[int], count: int
-    ) -> tuple[Law, Law] | None:
-        """Return the same laws with any variables that the expression scales standardised."""
+    def non_centred_law(
+        self, expression: Variable, elements: Sequence[int], count: int, which: int
+    ) -> Law | None:
+        """Return one of those laws with any variables that the expression scales standardised."""
         names = self.view.free_ancestors([expression])
         view = non_centred(self.view, names)
         if view is None:
             return None
-        function = QuantityFunction(view, expression)
-
-        def law_of(law: Fit | Prior, factors: list[str] | None) -> Law:
-            draws, space = convert(law.draws, law.space, self.view, view)
-            return function.law(space, view.density(space, factors), draws, elements)
-
-        prior = self._prior(tuple(names), count)
-        return law_of(self.fit, None), law_of(prior, self.view.prior_closure(names))
+        source = self._prior(tuple(names), count) if which else self.fit
+        draws, space = convert(source.draws, source.space, self.view, view)
+        density = view.density(space, view.prior_closure(names) if which else None)
+        return self._function(view, expression).law(space, density, draws, elements)
 
     def _simulator(self, quantity: Quantity) -> Simulator:
         given = list(self.view.free.values())

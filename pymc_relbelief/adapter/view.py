@@ -219,7 +219,7 @@ class ModelView:
             }
             arrays = self._transform_program(transformed, True)({**values, **inside})
             for name, array in zip(transformed, arrays, strict=True):
-                result[name] = np.nan_to_num(array, nan=np.nan, posinf=37, neginf=-37)
+                result[name] = np.where(np.isinf(array), np.copysign(37, array), array)
         return result
 
     def constrain(self, space: Space, points: Array) -> dict[str, Array]:

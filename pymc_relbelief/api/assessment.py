@@ -20,7 +20,6 @@ from pymc_relbelief.api.request import Element, Request
 from pymc_relbelief.core.belief import Belief, Question
 from pymc_relbelief.core.diagnostics import convergence
 from pymc_relbelief.core.from_draws import Samples, assess_draws, guess_support
-from pymc_relbelief.core.laws import Law
 from pymc_relbelief.core.layout import Layout, find_layout
 from pymc_relbelief.core.scheduling import assess_elements, prior_draws
 from pymc_relbelief.core.support import Support, find_supports
@@ -223,8 +222,7 @@ class _Job:
                     )
                 )
 
-        non_centred: Callable[[], tuple[Law, Law] | None]
-        non_centred = cache(lambda: fitted.non_centred_laws(expression, index, count))
+        non_centred = cache(partial(fitted.non_centred_law, expression, index, count))
         with _naming(quantity.name):
             beliefs = assess_elements(
                 laws, non_centred, layouts, questions, self.request.target_mcse, share, self.rng,

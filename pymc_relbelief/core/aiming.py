@@ -15,7 +15,6 @@ from pymc_relbelief.core.paths import Paths, along
 from pymc_relbelief.core.support import Support
 from pymc_relbelief.core.terrain import ANCHORS, Terrain
 
-FAR = 3.0  # standard deviations
 MAX_STEPS = 25
 PATIENCE = 4  # steps within which the misfit must fall
 SETTLED = 0.01  # the variance that the remaining misfit would add to the terms
@@ -67,9 +66,7 @@ class Target:
         self.law, self.support, self.level = law, support, level
         low, self.middle, high = np.quantile(support.level(law.values), [0.16, 0.5, 0.84])
         self.deviation = (high - low) / 2
-        gap = level - self.middle
-        self.distance = np.copysign(max(abs(gap) / self.deviation, 1), gap)  # in deviations
-        self.is_far = bool(abs(self.distance) > FAR)
+        self.distance = (level - self.middle) / self.deviation
 
     def arrive(
         self, origins: Array, steps: Array, paths: Paths, start: float

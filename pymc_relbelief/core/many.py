@@ -123,44 +123,43 @@ def _estimate_jointly(
 ) -> list[Estimate]:
     """Give every element a few lines, then more to those whose errors are largest."""
     order, size = law.draws.spread_order(), len(grids)
+    covariates = _common_coordinates(law, separation)
     terms: list[list[Terms]] = [[] for _ in grids]
+    estimates: dict[int, Estimate] = {}
     active: Array = np.arange(size)
     done, work = 0, effort.work
     total = whole_rounds(law.draws, np.clip(FIRST_PATHS / size, REPLICATES, 1024))
     while True:
         step = max(PATHS_AT_ONCE // len(active), REPLICATES)
         for start in range(done, total, step):
-            found = _joint_terms(
-                law, separation, active, grids, order[start : min(start + step, total)]
-            )
+            rows = order[start : min(start + step, total)]
+            found = _joint_terms(law, separation, active, grids, rows)
             for element, part in zip(active, found, strict=True):
                 terms[element].append(part)
-        for element in active:
+        errors = np.empty(len(active))
+        for place, element in enumerate(active):
             terms[element] = [Terms.stack(terms[element])] if done else terms[element]
-        errors = np.sqrt(
-            [terms[e][0].relative_variance()[grids[e].key_columns].max() / total for e in active]
-        )
+            estimate = _mean(terms[element][0], order[:total], law, grids[element], covariates)
+            key = estimate[grids[element].key_columns]
+            estimates[element], errors[place] = estimate, key.mcse.max() + ~key.trusted.all()
         done, total = total, whole_rounds(law.draws, 4 * total)
         lines = (total - done) * EVALUATIONS_PER_PATH
+        # A round evaluates the whole model however few elements it serves, so it needs a cause.
+        needed = errors.max() > effort.poor_mcse or np.isinf(work)
         work -= lines * law.density.cost
         affordable = int(np.clip(work / 10 / max(lines * OVERHEAD, 1), 0, size))
         worst = np.argsort(-errors)[: min(affordable, np.sum(errors > effort.target_mcse))]
-        if done == total or not len(worst):
-            break
+        if done == total or not needed or not len(worst):
+            return [*estimates.values()]
         active, work = np.sort(active[worst]), work - len(worst) * lines * OVERHEAD
-    covariates, estimates = _common_coordinates(law, separation), []
-    for (part,), grid in zip(terms, grids, strict=True):
-        rows, key = order[: len(part.values)], grid.null_columns
-        estimate = average(part, rows, law.draws.chains, key)
-        column = min(key, key=estimate.log.__getitem__, default=None)
-        if (
-            covariates is not None
-            and column is not None
-            and estimate.mcse[column] > CONTROLLED_MCSE
-        ):
-            estimate = with_control(estimate, column, part, rows, covariates)
-        estimates.append(estimate)
-    return estimates
+
+
+def _mean(terms: Terms, rows: Array, law: Law, grid: Grid, covariates: Array | None) -> Estimate:
+    estimate = average(terms, rows, law.draws.chains, grid.null_columns)
+    column = min(grid.null_columns, key=estimate.log.__getitem__, default=None)
+    if covariates is None or column is None or not estimate.mcse[column] > CONTROLLED_MCSE:
+        return estimate
+    return with_control(estimate, column, terms, rows, covariates)
 
 
 def _common_coordinates(law: Law, separation: Separation) -> Array | None:
@@ -211,7 +210,7 @@ def _shared_prior(
 
 def assess_many(
     laws: tuple[Law, Law],
-    non_centred: Callable[[], tuple[Law, Law] | None],
+    non_centred: Callable[[int], Law | None],
     layouts: Sequence[Layout],
     questions: Sequence[Question],
     effort: Effort,
@@ -233,8 +232,8 @@ def assess_many(
     continuous = all(len(grid.node_levels) for grid in grids)
     if continuous and _exchangeable(prior, prior_separation):
         # In centred coordinates, the other elements would pin their common mean in place.
-        prior = (non_centred() or laws)[1]
-        before = _shared_prior(prior, layouts[0], grids, replace(effort, work=effort.work / 2), rng)
+        prior = non_centred(1) or prior
+        before = _shared_prior(prior, layouts[0], grids, replace(effort, work=effort.work / 3), rng)
     else:
         before = _estimate_jointly(prior, prior_separation, grids, effort)
 

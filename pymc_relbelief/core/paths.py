@@ -99,7 +99,8 @@ def regression_lines(law: ScalarLaw) -> Paths:
     scores[np.argsort(law.values[:count])] = special.ndtri((np.arange(count) + 0.5) / count)
     scale = law.draws.scale
     centre = np.median(points[:: max(count // 200, 1)], axis=0)
-    centred = np.clip(points - centre, -5 * scale, 5 * scale)
+    centred = points - centre
+    np.maximum(np.minimum(centred, 5 * scale, out=centred), -5 * scale, out=centred)
     fold = np.arange(count) * FOLDS // count
     others = fold != np.arange(FOLDS + 1)[:, None]  # the last row serves draws not fitted to
     means = others @ scores / others.sum(axis=1)

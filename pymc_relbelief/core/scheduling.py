@@ -27,7 +27,7 @@ def prior_draws(kind: str, target_mcse: float | None) -> int:
 
 def assess_elements(
     laws: tuple[Law, Law],
-    non_centred: Callable[[], tuple[Law, Law] | None],
+    non_centred: Callable[[int], Law | None],
     layouts: Sequence[Layout],
     questions: Sequence[Question],
     target_mcse: float | None,
@@ -35,7 +35,10 @@ def assess_elements(
     rng: np.random.Generator,
     advance: Callable[[], None],
 ) -> list[Belief]:
-    """Assess every element, within their `share` of the call's budget or else to the target."""
+    """Assess every element, within their `share` of the call's budget or else to the target.
+
+    `non_centred` gives one of the `laws` in coordinates in which a scale can reach zero.
+    """
     size, (posterior, prior) = len(layouts), laws
     work = BASE_WORK + EVALUATIONS_PER_DRAW * len(posterior.values) * posterior.density.cost
     effort = Effort(questions[0].target_mcse, work * share**0.5)
@@ -50,8 +53,8 @@ def assess_elements(
 
     def alone(index: int, work: float) -> Belief:
         def other_laws() -> Laws | None:
-            found = non_centred()
-            return found and (found[0].element(index), found[1].element(index))
+            after, before = non_centred(0), non_centred(1)
+            return (after.element(index), before.element(index)) if after and before else None
 
         pair = posterior.element(index), prior.element(index)
         budget = Effort(effort.target_mcse * slack, work, slack)

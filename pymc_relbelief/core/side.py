@@ -29,6 +29,7 @@ from pymc_relbelief.core.terrain import Terrain
 from pymc_relbelief.core.umbrella import Destination, pull
 
 POINT_WEIGHT = 0.02  # in the choice of paths for the curve, since a point then gets its own
+FAR = 2.5  # standard deviations
 MAX_AIMED_VARIANCE = 0.7  # beyond this, the terms may be missing where the mass lies
 NOISY_DIMENSION = 100  # coordinates times slack, from which a regression on the draws is noisy
 
@@ -68,10 +69,11 @@ class Side:
         return 0.4 * self.effort.poor_mcse
 
     def _target(self, level: float) -> Target | None:
-        """Return the level as a target, if paths can be aimed at it."""
+        """Return the level as a target, if it is far and paths can be aimed at it."""
         if self.layout.atoms.size or not self.law.density.continuous.all():
             return None
-        return Target(self.law, self.grid.support, level)
+        target = Target(self.law, self.grid.support, level)
+        return target if abs(target.distance) > FAR else None
 
     def _is_good(self, estimate: Estimate, column: int) -> bool:
         return bool(estimate.trusted[column] and estimate.mcse[column] < self.effort.poor_mcse)
@@ -86,7 +88,7 @@ class Side:
             estimate = found.improved_by(estimate)
         if grid.bound_side:
             found = self._to_bound()
-            if np.median(found.mcse[grid.bulk_columns]) < self.effort.poor_mcse:
+            if np.median(found.mcse[grid.bulk_columns]) < 1.5 * self.effort.poor_mcse:
                 return found
             estimate = found
         if self.layout.smooth:
@@ -120,7 +122,7 @@ class Side:
         assert isinstance(pilot.source, OnPaths)
         self.terrain.favourite = self.terrain.favourite or pilot.source.paths.kind
         target = self._target(self.grid.focus[0])
-        found = self._refine(pilot, give_up=self._aimed_mcse if target and target.is_far else None)
+        found = self._refine(pilot, give_up=self._aimed_mcse if target else None)
         return estimate.corrected_by(column, found[grid.null_columns])
 
     def _pilot(self, sources: Iterable[Source], goal: Goal, method: str = "lines") -> Pilot:
@@ -197,8 +199,7 @@ class Side:
 
     def _aim(self, estimate: Estimate, target: Target, column: int) -> Estimate:
         paths, pilot, slack = None, None, self.effort.slack
-        enough = self._aimed_mcse if target.is_far else self.effort.poor_mcse
-        if not (estimate.trusted[column] and estimate.mcse[column] < enough):
+        if not (estimate.trusted[column] and estimate.mcse[column] < self._aimed_mcse):
             behind = target.middle - np.sign(target.distance) * target.deviation
             within = side_of(behind, target.distance)
             for aimed in aim(target, self.terrain):
@@ -207,9 +208,7 @@ class Side:
                 if trial and trial.variance < MAX_AIMED_VARIANCE * slack**0.5:
                     paths, pilot = aimed, trial
                     break
-        landed = (
-            target.landing(paths or next(self.families.lines(self.law))) if target.is_far else None
-        )
+        landed = target.landing(paths or next(self.families.lines(self.law)))
         if landed is not None and len(find_rivals(self.law, landed, self.rng, slack)):
             doubtful = self.grid.columns_beyond(self._levels())
             doubtful[column] = True

@@ -10,6 +10,9 @@ from pymc_relbelief.core.gaussian import Gaussian, fit_gaussian
 from pymc_relbelief.core.laws import Array, Density, Draws
 
 BRIDGE_EFFORT = 0.25
+FEW_BRIDGED = 1000
+MAX_THINNED = 40  # coordinates; more of them need every draw
+GOOD_BRIDGE_MCSE = 0.008
 ANCHORS = 32
 MAX_FULL_RANK = 600  # coordinates; a fit's time grows as the cube of its rank
 FEWEST_FITTED = 256
@@ -45,7 +48,15 @@ class Terrain:
 
     @cached_property
     def normalizer(self) -> Normalizer:
-        """The density's mass."""
+        """The density's mass. A share of the draws mostly gives it well enough."""
+        draws, chains = self.draws, max(self.draws.chains, 1)
+        stride = len(draws.points) // FEW_BRIDGED
+        if stride > 1 and len(self.density.continuous) < MAX_THINNED:
+            kept = draws.points.reshape(chains, -1, draws.points.shape[1])[:, ::stride]
+            thinned = Draws(np.concatenate(kept), draws.chains)
+            found = log_normalizer(self.density, thinned, self.rng, BRIDGE_EFFORT)
+            if found.trusted and found.mcse < GOOD_BRIDGE_MCSE:
+                return found
         return log_normalizer(self.density, self.draws, self.rng, BRIDGE_EFFORT)
 
     def scores(self, points: Array) -> Array:
