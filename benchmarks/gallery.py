@@ -17,7 +17,7 @@ from pymc.distributions.transforms import ordered
 from scipy import special
 
 import pymc_relbelief as rb
-from benchmarks.speed import report, sample, timed
+from benchmarks.speed import assess, report, sample, timed
 
 
 def varying_slopes(rng, tested):
@@ -122,8 +122,13 @@ def compare(write):
         model, ref_val = build(write, null)
         idata = sample(model)
         totals.append(rb.marginal_likelihood(idata, model=model, **options))
-    idata, sampling = timed(sample, build(write, False)[0])
-    row, ours = timed(rb.relative_belief, idata, "lam", ref_vals=ref_val, model=model, **options)
+    times = []
+    for _ in range(3):
+        model = build(write, False)[0]
+        idata, sampling = timed(sample, model)
+        row, ours = timed(assess, idata, model, ref_val)
+        times.append((ours, sampling))
+    ours, sampling = np.median(times, axis=0)
     factor = float(totals[0]["log_ml"] - totals[1]["log_ml"])
     error = np.hypot(*(float(total["log_ml_mcse"]) for total in totals))
     found = f"{row['log_rb'].item():.3f} ± {row['log_rb_mcse'].item():.3f} ({row['status'].item()})"

@@ -134,11 +134,15 @@ def regression(rows):
     return model
 
 
-def time_model(label, build, size, draws=1000):
+def time_model(label, build, size, draws=1000, repeats=3):
     assess(sample(build(20), 100), build(20))
-    sample(build(size), 10)
-    idata, sampling = timed(sample, build(size), draws)
-    rows, ours = timed(assess, idata, build(size))
+    pm.sample(10, tune=10, model=build(size), quiet=True)
+    times = []
+    for _ in range(repeats):
+        idata, sampling = timed(sample, build(size), draws)
+        rows, ours = timed(assess, idata, build(size))
+        times.append((ours, sampling))
+    ours, sampling = np.median(times, axis=0)
     memory = peak_megabytes(assess, idata, build(size))
     mcse, ok = np.nanmedian(rows["log_rb_mcse"]), np.isfinite(rows["log_rb"]).mean()
     report(label, ours, sampling, f"{memory:.0f} MB, median MCSE {mcse:.3f}, {ok:.1%} given")
@@ -148,7 +152,7 @@ def large():
     time_model("1,000 group effects", hierarchical, 1000)
     time_model("1,000 centred group effects", centred, 1000)
     time_model("50 coefficients", coefficients, 50)
-    time_model("100,000 rows", regression, 100_000)
+    time_model("100,000 rows", regression, 100_000, repeats=1)
 
 
 def scaling():

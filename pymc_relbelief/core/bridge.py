@@ -86,7 +86,7 @@ def log_normalizer(
     integers = points[inside][:, ~density.continuous]
     lowest, highest = integers.min(axis=0), integers.max(axis=0)
     for fitted, held in ((inside & first, inside & ~first), (inside & ~first, inside & first)):
-        ratio = _Ratio(density, log_density, points[fitted], scores[fitted], log[fitted])
+        ratio = _Ratio(density, log_density, points[fitted], scores[fitted], log[fitted], effort)
         at_draws, proposed, visited = ratio.at_points(points[held], log[held]), [], []
         for round_number in range(int(np.clip(MAX_ROUNDS * effort, 1, MAX_ROUNDS))):
             for block in _uniform_blocks(points.shape[1], power, rng):
@@ -126,12 +126,13 @@ class _Ratio:
         points: Array,
         scores: Array,
         log: Array,
+        effort: float,
     ) -> None:
         self.log_density, self.free = log_density, density.continuous
         integers, reals = points[:, ~self.free], points[:, self.free]
         self.histograms = Histograms.fit(integers)
         conditional = log - self.histograms.log(integers)
-        self.transport = fit_transport(reals, scores[:, self.free], conditional, integers)
+        self.transport = fit_transport(reals, scores[:, self.free], conditional, integers, effort)
 
     def at_uniforms(self, uniforms: Array) -> Array:
         count = np.sum(~self.free)

@@ -66,14 +66,17 @@ def interpolate(grid: Grid, ratio: Estimate, posterior: Estimate) -> FineCurve |
 
     levels = np.append(nodes[:-1, None] + (nodes[1:] - nodes[:-1])[:, None] * STEPS, nodes[-1])
     rows = replicates(at_nodes)
-    weights = _cubic_weights(nodes, levels)
+    weights = np.zeros((len(nodes), len(levels)))
+    near, shares = _cubic_shares(nodes, levels)
+    weights[near, np.arange(len(levels))] = shares
     fine, log_density = rows @ weights, log_density @ weights
     # Next to a plunge, even a local cubic overshoots.
     ceiling = np.repeat(np.maximum(rows[0, 1:], rows[0, :-1]), SUBCELLS) + 0.3
     fine[:, :-1] -= np.maximum(fine[0, :-1] - ceiling, 0)
     # Halving the nodes multiplies a cubic's error by 16; a third of that allows for kinks.
     half = np.append(np.arange(0, len(nodes) - 1, 2), -1)
-    rough = rows[0, half] @ _cubic_weights(nodes[half], levels)
+    near, shares = _cubic_shares(nodes[half], levels)
+    rough = (rows[0, half][near] * shares).sum(axis=0)
     fine[-1] = fine[0] + (rough - fine[0]) / 5 + SAG
 
     # Each cell's mass goes to the nodes around it, then to its subcells as the density says.
@@ -107,14 +110,13 @@ def interpolate(grid: Grid, ratio: Estimate, posterior: Estimate) -> FineCurve |
     return FineCurve(levels, fine, mass, log_density, mcse, (ends[0], ends[1]))
 
 
-def _cubic_weights(nodes: Array, levels: Array) -> Array:
-    """Return the matrix that interpolates through the four nearest nodes. A spline would ring."""
-    cell = np.minimum(np.searchsorted(nodes, levels, side="right") - 1, len(nodes) - 2)
-    near = np.minimum(np.maximum(cell - 1, 0), len(nodes) - 4) + np.arange(4)[:, None]
+def _cubic_shares(nodes: Array, levels: Array) -> tuple[Array, Array]:
+    """Return the four nodes nearest to each level and their weights. A spline would ring."""
+    first = (nodes.searchsorted(levels, side="right") - 2).clip(0, len(nodes) - 4)
+    near = first + np.arange(4)[:, None]
     x = nodes[near]
-    weights = np.zeros((len(nodes), len(levels)))
-    weights[near, np.arange(len(levels))] = ((levels - x[OTHERS]) / (x - x[OTHERS])).prod(axis=0)
-    return weights
+    others = x[OTHERS]
+    return near, ((levels - others) / (x - others)).prod(axis=0)
 
 
 def peak(curve: FineCurve) -> tuple[Array, Array]:

@@ -204,7 +204,9 @@ def _best(*attempts: _Attempt) -> _Attempt:
     return best
 
 
-def fit_transport(points: Array, scores: Array, log: Array, outside: Array) -> Transport:
+def fit_transport(
+    points: Array, scores: Array, log: Array, outside: Array, effort: float = 1.0
+) -> Transport:
     """Fit the law of `points` given the `outside` values, where `log` is its log density."""
     given = np.argsort(_linear_influence(outside, points))[-MAX_GIVEN:]
     if not points.shape[1]:
@@ -215,7 +217,10 @@ def fit_transport(points: Array, scores: Array, log: Array, outside: Array) -> T
         blocks, attempt = _Sample.of(*arrays, QUICK_FITTED).uncorrelated()
         if _spread(attempt.log_ratio) < QUICK_SPREAD:
             return Transport(blocks, given)
-    return Transport(_Sample.of(*arrays, MAX_FITTED).thorough(), given)
+    return Transport(
+        _Sample.of(*arrays, int(np.clip(effort * MAX_FITTED, QUICK_FITTED, MAX_FITTED))).thorough(),
+        given,
+    )
 
 
 @dataclass(frozen=True)
