@@ -39,9 +39,9 @@ class FittedModel:
         return load_fit(self.view, self._groups, self._rng)
 
     def _draw_prior(self, names: tuple[str, ...], count: int) -> Prior:
-        return draw_prior(
-            self.view.prior_only() if self._changed else self.view, names, count, self._rng
-        )
+        view = self.view.prior_only() if self._changed else self.view
+        fewest = int(np.clip(count / 16, 2000, 4000))
+        return draw_prior(view, names, count, self._rng, fewest=fewest)
 
     def is_predictive(self, quantity: Quantity) -> bool:
         """Whether the quantity involves an observed variable or a future observation."""

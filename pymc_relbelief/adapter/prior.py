@@ -39,10 +39,11 @@ def draw_prior(
     count: int,
     rng: np.random.Generator,
     exact_count: bool = False,
+    fewest: int = MIN_DRAWS,
 ) -> Prior:
     """Draw the named free variables from the true prior.
 
-    Unless `exact_count` is set, a large model gets fewer than `count` draws, but at least 4,000.
+    Unless `exact_count` is set, a large model gets fewer than `count` draws, down to `fewest`.
     A prior that cannot be simulated is sampled by MCMC, and then `draws.chains` is set.
     """
     factors = view.prior_closure(names)
@@ -60,7 +61,7 @@ def draw_prior(
     except OverflowError:  # PyMC 5 cannot draw from a StudentT that is truncated on one side
         return _sample_prior(view, factors, None, count, rng)
     if not exact_count:
-        count = min(count, max(int(count * WORK_PER_DRAW / cost), MIN_DRAWS))
+        count = min(count, max(int(count * WORK_PER_DRAW / cost), fewest))
     restricted = [name for name in variables if view.restricts(name)]
 
     def attempt(size: int) -> tuple[Space, Array]:

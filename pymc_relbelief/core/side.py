@@ -29,7 +29,7 @@ from pymc_relbelief.core.terrain import Terrain
 from pymc_relbelief.core.umbrella import Destination, pull
 
 POINT_WEIGHT = 0.02  # in the choice of paths for the curve, since a point then gets its own
-FAR = 2.5  # standard deviations
+FAR = 2.0  # standard deviations
 MAX_AIMED_VARIANCE = 0.7  # beyond this, the terms may be missing where the mass lies
 NOISY_DIMENSION = 100  # coordinates times slack, from which a regression on the draws is noisy
 
@@ -59,9 +59,14 @@ class Side:
         )
 
     @property
+    def _poor_mcse(self) -> float:
+        """The error above which draws are pulled. Their bridges are less exact in a wide model."""
+        return self.effort.poor_mcse * float(np.clip(len(self.law.draws.scale) / 50, 1, 1.6))
+
+    @property
     def _hopeless(self) -> float:
         """The error at which paths are given up, since a dearer method will follow."""
-        return 1.2 * self.effort.poor_mcse
+        return 1.2 * self._poor_mcse
 
     @property
     def _aimed_mcse(self) -> float:
@@ -76,7 +81,7 @@ class Side:
         return target if abs(target.distance) > FAR else None
 
     def _is_good(self, estimate: Estimate, column: int) -> bool:
-        return bool(estimate.trusted[column] and estimate.mcse[column] < self.effort.poor_mcse)
+        return bool(estimate.trusted[column] and estimate.mcse[column] < self._poor_mcse)
 
     def estimate(self) -> Estimate:
         """Estimate every column from the draws where they are."""
