@@ -51,6 +51,7 @@ class Side:
         self.law, self.terrain, self.grid, self.layout = law, terrain, grid, layout
         self.effort, self.rng, self.is_prior = effort, rng, prior is None
         self.methods: list[str] = []
+        self._point_pilot: Pilot | None = None
         noisy = law.density.continuous.sum() * effort.slack >= NOISY_DIMENSION
         # The posterior must take the prior's route to a bound.
         by_rays = prior is not None and prior.families.by_rays
@@ -126,9 +127,15 @@ class Side:
         pilot = self._pilot(sources, Goal(grid.null_columns))
         assert isinstance(pilot.source, OnPaths)
         self.terrain.favourite = self.terrain.favourite or pilot.source.paths.kind
-        target = self._target(self.grid.focus[0])
-        found = self._refine(pilot, give_up=self._aimed_mcse if target else None)
-        return estimate.corrected_by(column, found[grid.null_columns])
+        self._point_pilot = pilot
+        far = self._target(self.grid.focus[0]) is not None
+        return self._with_point(estimate, self._aimed_mcse if far else None)
+
+    def _with_point(self, estimate: Estimate, give_up: float | None = None) -> Estimate:
+        if (pilot := self._point_pilot) is None:
+            return estimate
+        found = self._refine(pilot, give_up=give_up)[list(pilot.goal.key)]
+        return estimate.corrected_by(self.grid.null_columns[0], found)
 
     def _pilot(self, sources: Iterable[Source], goal: Goal, method: str = "lines") -> Pilot:
         pilot = best_pilot(self.law, sources, goal, self.effort.slack)
@@ -219,7 +226,8 @@ class Side:
             doubtful[column] = True
             return estimate.trusted_only(~doubtful)
         if pilot is None:
-            return estimate
+            # The lines were cut short in the hope of better paths.
+            return estimate if self._is_good(estimate, column) else self._with_point(estimate)
         self.methods.append("aimed")
         return estimate.improved_by(refine(self.law, pilot, self.effort, self._hopeless))
 
