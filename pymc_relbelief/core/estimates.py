@@ -176,7 +176,7 @@ def with_control(
     """Sharpen a column's mean by a log-linear fit to `covariates`, which every draw has."""
     order = np.argsort(rows)
     values, known = terms.values[order, column], covariates[rows[order]]
-    if not values.all():
+    if not (values.all() and estimate.trusted[column]):
         return estimate
     slopes = np.linalg.lstsq(known, np.log(values))[0]
     control = np.exp(covariates[:, 1:] @ slopes[1:])
@@ -184,9 +184,8 @@ def with_control(
     sampled = control[rows[order]]
     residuals = values / values.mean() - sampled / sampled.mean()
     # The fit uses up some of the residuals' freedom, and adds the noise of its slopes.
-    noise = batch_noise(residuals) * len(rows) / (len(rows) - 1.5 * len(slopes)) + batch_noise(
-        control
-    )
+    inflation = len(rows) / (len(rows) - 1.5 * len(slopes))
+    noise = inflation * batch_noise(residuals) + batch_noise(control)
     mcse = np.hypot(np.sqrt(np.mean(noise**2)), terms.quadrature_error[column])
     log = estimate.log[[column]] - np.log(sampled.mean())
     better = Estimate(log, np.array([mcse]), noise[:, None], estimate.trusted[[column]])
