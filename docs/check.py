@@ -20,7 +20,6 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import nbclient
 import nbformat
-from joblib import Parallel, delayed
 from markdown_it import MarkdownIt
 
 import pymc_relbelief as rb
@@ -85,4 +84,4 @@ if __name__ == "__main__":
     patterns = ("notebooks/*.ipynb", "README.md", "docs/*.md", "docs/methods/*.md", "examples/*.py")
     everything = [PACKAGE, *(path for pattern in patterns for path in sorted(ROOT.glob(pattern)))]
     paths = [Path(argument).resolve() for argument in sys.argv[1:]] or everything
-    sys.exit(not all(Parallel(n_jobs=2, batch_size=1)(map(delayed(check), paths))))
+    sys.exit(not all([*map(check, paths)]))
