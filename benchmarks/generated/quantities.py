@@ -34,7 +34,7 @@ MAPS = {
 
 
 def evaluate(formula, variables, functions=NUMPY):
-    return eval(formula, {"__builtins__": {}, **functions}, dict(variables))
+    return eval(formula, dict(functions), dict(variables))
 
 
 def draw(blocks, formula, rng, count, side):
