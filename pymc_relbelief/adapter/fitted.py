@@ -1,6 +1,7 @@
 """A model with its fit: the prior and the posterior of any quantity."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -11,12 +12,14 @@ from pymc_relbelief.adapter.non_centring import convert, non_centred
 from pymc_relbelief.adapter.prior import Prior, depends_on_data, draw_prior
 from pymc_relbelief.adapter.quantities import Quantity, QuantityFunction, depends_on, is_predictive
 from pymc_relbelief.adapter.simulation import Simulator, lacks_sampler, random_ancestors
+from pymc_relbelief.adapter.space import Space
 from pymc_relbelief.adapter.view import ModelView
-from pymc_relbelief.core.from_draws import Samples
-from pymc_relbelief.core.laws import Array, Law
+from pymc_relbelief.core.landmarks import find_landmarks
+from pymc_relbelief.core.laws import Array, Density, Draws, Law, Samples
 
 SIMULATION_WORK = 3e8  # array operations for each of the two predictive distributions
 MAX_SIMULATED_VALUES = 2e7
+REDRAWN = 32_000
 
 
 class FittedModel:
@@ -38,10 +41,16 @@ class FittedModel:
         """The checked fit."""
         return load_fit(self.view, self._groups, self._rng)
 
-    def _draw_prior(self, names: tuple[str, ...], count: int) -> Prior:
+    @cached_property
+    def _density(self) -> Density:
+        return _marked(self.fit.density, self.fit.draws)
+
+    def _draw_prior(self, names: tuple[str, ...], count: int, seed: int | None = None) -> Prior:
         view = self.view.prior_only() if self._changed else self.view
         fewest = int(np.clip(count / 16, 2000, 4000))
-        return draw_prior(view, names, count, self._rng, fewest=fewest)
+        rng = self._rng if seed is None else np.random.default_rng(seed)
+        prior = draw_prior(view, names, count, rng, fewest=fewest)
+        return replace(prior, density=_marked(prior.density, prior.draws))
 
     def is_predictive(self, quantity: Quantity) -> bool:
         """Whether the quantity involves an observed variable or a future observation."""
@@ -68,10 +77,17 @@ class FittedModel:
         """Return the posterior and the prior of some flat elements of an expression."""
         function = self._function(self.view, expression)
         prior = self._prior(tuple(self.view.free_ancestors([expression])), count)
+        density = _with_landmarks_of(prior, self._density, self.fit.space)
         return (
-            function.law(self.fit.space, self.fit.density, self.fit.draws, elements),
+            function.law(self.fit.space, density, self.fit.draws, elements),
             function.law(prior.space, prior.density, prior.draws, elements),
         )
+
+    def redrawn_prior(self, expression: Variable, elements: Sequence[int], seed: int) -> Law:
+        """Return the prior of those elements, with draws that depend on `seed` alone."""
+        prior = self._prior(tuple(self.view.free_ancestors([expression])), REDRAWN, seed)
+        function = self._function(self.view, expression)
+        return function.law(prior.space, prior.density, prior.draws, elements)
 
     def non_centred_law(
         self, expression: Variable, elements: Sequence[int], count: int, which: int
@@ -84,7 +100,7 @@ class FittedModel:
         source = self._prior(tuple(names), count) if which else self.fit
         draws, space = convert(source.draws, source.space, self.view, view)
         density = view.density(space, view.prior_closure(names) if which else None)
-        return self._function(view, expression).law(space, density, draws, elements)
+        return self._function(view, expression).law(space, _marked(density, draws), draws, elements)
 
     def _simulator(self, quantity: Quantity) -> Simulator:
         given = list(self.view.free.values())
@@ -126,3 +142,15 @@ class FittedModel:
 
         prior_values = self.view.constrain(prior.space, prior.draws.points)
         return push(values, chains), push(prior_values, prior.draws.chains)
+
+
+def _marked(density: Density, draws: Draws) -> Density:
+    return replace(density, landmarks=find_landmarks(draws, density.continuous))
+
+
+def _with_landmarks_of(prior: Prior, density: Density, space: Space) -> Density:
+    """Add the prior's landmarks: its spike may hold too few of the posterior's draws to show."""
+    axes = np.arange(len(space.continuous))
+    places = np.concatenate([axes[space.columns[name]] for name in prior.space.names])
+    own, (theirs, values) = density.landmarks, prior.density.landmarks
+    return replace(density, landmarks=(np.append(own[0], places[theirs]), np.append(own[1], values)))

@@ -80,7 +80,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
 }
 
 
-REDUCTIONS = {"Sum": np.add, "Max": np.maximum}
+REDUCTIONS = {"Sum": np.add, "Max": np.maximum, "Min": np.minimum}
 
 
 def _reduce(ufunc: np.ufunc, axis: tuple[int, ...] | None, array: Array) -> Array:
@@ -193,6 +193,8 @@ def _batched_kernel(node: Apply) -> Callable[..., Array] | None:
     )
     if "Subtensor" in name and first_axis_only and rank == 1:
         return _take if getattr(node.inputs[1], "dtype", "").startswith("int") else None
+    if name in ("SortOp", "ArgSortOp"):
+        return partial(_sort, np.sort if name == "SortOp" else np.argsort, rank, op)
     if name == "Dot":
         return _matmul
     if name == "Cholesky":
@@ -223,6 +225,11 @@ def _split(rank: int, axis: int | None, whole: Array, *others: Array) -> Any:
     ends = np.cumsum(others[-1].reshape(-1, others[-1].shape[-1])[0])
     parts = np.split(whole, ends[:-1], axis + rank if axis >= 0 else axis)
     return parts if len(parts) > 1 else whole
+
+
+def _sort(function: Callable[..., Array], rank: int, op: Any, array: Array, *given: Array) -> Array:
+    axis = int(np.ravel(given[0])[0]) if given else op.axis
+    return function(array, axis + rank if axis >= 0 else axis)
 
 
 def _take(arrays: Array, indices: Array) -> Array:

@@ -18,6 +18,9 @@ from pymc_relbelief.adapter.space import Space, flatten
 from pymc_relbelief.adapter.view import ModelView
 from pymc_relbelief.core.laws import Array, Density, Draws, Law
 
+COMPARISONS = ("GT", "GE", "LT", "LE")
+MAX_GUARDS = 64  # more are comparisons with rows of data, each of which moves the quantity little
+
 
 @dataclass(frozen=True)
 class Quantity:
@@ -91,20 +94,30 @@ def depends_on(view: ModelView, names: Sequence[str], data: Sequence[str]) -> bo
     return any(view.model.named_vars.get(name) in found for name in data)
 
 
+def _operation(variable: Variable) -> str:
+    op = getattr(variable.owner, "op", None)
+    return type(op.scalar_op if isinstance(op, Elemwise) else op).__name__
+
+
 def margin(event: Variable) -> Variable | None:
     """Return a continuous expression that is positive just where the event holds, if any."""
     node = event.owner
     if node is None:
         return None
-    name = type(node.op.scalar_op if isinstance(node.op, Elemwise) else node.op).__name__
-    if name in ("GT", "GE", "LT", "LE"):
+    name = _operation(event)
+    if name in COMPARISONS:
         left, right = node.inputs if name[0] == "G" else node.inputs[::-1]
         return left - right if (left - right).dtype.startswith("float") else None
+    if name == "EQ" and (winner := _winning_margin(*node.inputs)) is not None:
+        return winner
     inner = [margin(variable) for variable in node.inputs if variable.dtype == "bool"]
     if not inner or any(part is None for part in inner):
         return None
     if name in ("AND", "Mul", "OR"):
         return (pt.max if name == "OR" else pt.min)(pt.stack(pt.broadcast_arrays(*inner)), axis=0)
+    if name in ("XOR", "NEQ", "EQ") and len(inner) == 2:
+        same = pt.maximum(pt.minimum(*inner), -pt.maximum(*inner))
+        return same if name == "EQ" else -same
     if name in ("All", "Any"):
         return (pt.min if name == "All" else pt.max)(inner[0], axis=node.op.axis)
     if name == "Invert":
@@ -118,12 +131,26 @@ def margin(event: Variable) -> Variable | None:
     return None
 
 
+def _winning_margin(left: Variable, right: Variable) -> Variable | None:
+    """Return by how much element k of a vector leads, if the two sides are its argmax and k."""
+    for place, index in ((left, right), (right, left)):
+        if _operation(place) == "Argmax" and isinstance(index, Constant) and not place.ndim:
+            values = place.owner.inputs[0].ravel()
+            others = pt.where(pt.eq(pt.arange(values.size), index), -np.inf, values)
+            return values[index.astype("int64")] - others.max()
+    return None
+
+
 class QuantityFunction:
     """An expression as a batched function of unconstrained points."""
 
     def __init__(self, view: ModelView, expression: Variable) -> None:
         self._graph = BatchedGraph(view.in_values([expression]), view.value_vars)
         self._program = self._graph.program()
+        inside = ancestors([expression], blockers=list(view.factors.values()))
+        gaps = [margin(variable) for variable in inside if _operation(variable) in COMPARISONS]
+        gaps = [as_tensor(gap).ravel() for gap in gaps if gap is not None]
+        self._guards = BatchedGraph(view.in_values(gaps), view.value_vars).program() if gaps else None
         self._needs = view.free_ancestors([expression])
         self._gradient_program: Callable[[], Program] = cache(self._build_gradient)
 
@@ -156,6 +183,12 @@ class QuantityFunction:
                 result[:, space.columns[name]] = flatten([part])
             return value, result
 
+        def guards(points: Array) -> Array:
+            assert self._guards is not None
+            return flatten(self._guards(space.unpack(points)))
+
+        guarded = self._guards is not None and guards(draws.points[:1]).size <= MAX_GUARDS
         return Law(
-            density, draws, quantity, gradient, quantity(draws.points), [*space.columns.values()]
-        )
+            density, draws, quantity, gradient, quantity(draws.points), [*space.columns.values()],
+            guards if guarded else None,
+        )  # fmt: skip

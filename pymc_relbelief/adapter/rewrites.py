@@ -12,6 +12,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.traversal import toposort
+from pytensor.ifelse import IfElse
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.rewriting import blockwise, subtensor
 from pytensor.tensor.shape import Shape, Shape_i
@@ -34,6 +35,14 @@ def _inline(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
 @node_rewriter([CheckAndRaise])
 def _drop_check(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
     return [node.inputs[0]]
+
+
+@node_rewriter([IfElse])
+def _eager_branch(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
+    """Compute both branches, as a batch must. `pt.median` is written with a lazy one."""
+    condition, *branches = node.inputs
+    chosen = zip(node.outputs, branches, branches[len(node.outputs) :], strict=False)
+    return [out.type.filter_variable(pt.switch(condition, a, b)) for out, a, b in chosen]
 
 
 class _CoreShape(Op):
@@ -77,7 +86,7 @@ def _flatten_sliced_update(fgraph: FunctionGraph, node: Apply) -> list[Variable]
 
 # The parameter checks go first: in a batch, one invalid row would fail them for every row.
 OPEN = (in2out(_inline), in2out(local_check_parameter_to_ninf_switch), in2out(_drop_check))
-PREPARE = (in2out(_inline, _flatten_sliced_update), in2out(_use_core_shape))
+PREPARE = (in2out(_inline, _flatten_sliced_update, _eager_branch), in2out(_use_core_shape))
 UNLOOP = in2out(
     blockwise.local_useless_unbatched_blockwise,
     blockwise.local_blockwise_reshape,

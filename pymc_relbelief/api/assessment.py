@@ -1,9 +1,9 @@
 """The route from a request to stored rows, shared by `relative_belief` and `concentration`."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,10 @@ from pymc_relbelief.api.arguments import select_names, select_quantities
 from pymc_relbelief.api.progress import progress_bar
 from pymc_relbelief.api.request import Element, Request
 from pymc_relbelief.core.belief import Belief, Question
-from pymc_relbelief.core.diagnostics import convergence
-from pymc_relbelief.core.from_draws import Samples, assess_draws, guess_support
-from pymc_relbelief.core.layout import Layout, find_layout
-from pymc_relbelief.core.scheduling import assess_elements, prior_draws
+from pymc_relbelief.core.from_draws import guess_support
+from pymc_relbelief.core.laws import Array, Samples
+from pymc_relbelief.core.layout import Layout, find_layout, is_constant
+from pymc_relbelief.core.scheduling import Subject, assess_draws, assess_elements, prior_draws
 from pymc_relbelief.core.support import Support, find_supports
 from pymc_relbelief.results.belief import GROUP, Row, merge, to_dataset
 from pymc_relbelief.results.containers import (
@@ -31,6 +31,7 @@ from pymc_relbelief.results.containers import (
     get_group,
     set_group,
 )
+from pymc_relbelief.results.statuses import write_note
 
 MAX_VECTOR = 200
 SIMULATIONS = 200_000
@@ -171,27 +172,13 @@ class _Job:
         self, elements: list[Element], kind: str, posterior: Samples, prior: Samples
     ) -> list[Row]:
         questions = [self.request.question(element, kind) for element in elements]
-        layouts = []
-        for element, question, after, before in zip(
-            elements, questions, posterior.values, prior.values, strict=True
-        ):
-            with _naming(element.label):
-                support = (
-                    Support(0.0)
-                    if self.request.distance
-                    else guess_support(after, before, question)
-                )
-                layouts.append(find_layout(after, before, prior.chains, kind, support, question))
-        rows = []
-        for index, (belief, needed) in enumerate(
-            assess_draws(posterior, prior, layouts, questions, self.rng)
-        ):
-            mixing = convergence(posterior.values[index], posterior.chains)
-            row = self._row(elements[index], kind, layouts[index], questions[index], belief, mixing)
-            note = f"About {needed:,} prior draws are needed; there are {prior.values.shape[1]:,}."
-            rows.append(replace(row, note=note) if needed else row)
-        self.update_progress(advance=len(rows))
-        return rows
+        supports = [
+            Support(0.0) if self.request.distance else guess_support(after, before, question)
+            for after, before, question in zip(posterior.values, prior.values, questions, strict=True)
+        ]
+        layouts = _layouts(elements, kind, posterior.values, prior, supports, questions)
+        beliefs = assess_draws(posterior, prior, layouts, questions, self.sampler_status, self.rng)
+        return self._rows(elements, kind, layouts, questions, beliefs, prior.values.shape[1])
 
     def _from_laws(
         self, fitted: FittedModel, quantity: Quantity, elements: list[Element], share: float
@@ -212,44 +199,68 @@ class _Job:
         supports = [Support()] * len(index)
         if measured == "continuous":
             supports = find_supports(prior, self.rng)
-        layouts = []
-        for i, element in enumerate(elements):
-            with _naming(element.label):
-                after, before = (np.ascontiguousarray(law.values[:, i]) for law in laws)
-                layouts.append(
-                    find_layout(
-                        after, before, prior.draws.chains, measured, supports[i], questions[i]
-                    )
-                )
-
-        non_centred = cache(partial(fitted.non_centred_law, expression, index, count))
+        if self.request.distance:
+            supports = [replace(support, low=0.0) for support in supports]
+        before = Samples(prior.values.T, prior.draws.chains)
+        layouts = _layouts(elements, measured, posterior.values.T, before, supports, questions)
+        subject = Subject(
+            posterior,
+            prior,
+            fitted.fit.status,
+            partial(fitted.non_centred_law, expression, index, count),
+            partial(fitted.redrawn_prior, expression, index),
+        )
+        target = self.request.target_mcse
         with _naming(quantity.name):
-            beliefs = assess_elements(
-                laws, non_centred, layouts, questions, self.request.target_mcse, share, self.rng,
-                partial(self.update_progress, advance=1),
-            )  # fmt: skip
+            beliefs = assess_elements(subject, layouts, questions, target, share, self.rng)
+            return self._rows(elements, kind, layouts, questions, beliefs, len(prior.values))
+
+    def _rows(
+        self,
+        elements: list[Element],
+        kind: Any,
+        layouts: list[Layout | None],
+        questions: list[Question],
+        beliefs: Iterable[Belief],
+        prior_size: int,
+    ) -> list[Row]:
+        """Label the beliefs as they arrive."""
         rows = []
-        for i, belief in enumerate(beliefs):
-            mixing = convergence(posterior.values[:, i], posterior.draws.chains)
-            mixing = fitted.fit.status if mixing == "ok" else mixing
-            rows.append(self._row(elements[i], kind, layouts[i], questions[i], belief, mixing))
+        for element, layout, question, belief in zip(
+            elements, layouts, questions, beliefs, strict=True
+        ):
+            own = "discrete" if kind == "continuous" and layout and not layout.smooth else kind
+            note = write_note(belief.remarks)
+            if needed := belief.prior_draws_needed:
+                note = f"About {needed:,} prior draws are needed; there are {prior_size:,}. {note}"
+            rows.append(
+                Row(
+                    element.label, belief, question, "distance" if self.request.distance else own,
+                    note=note.strip(), var_name=element.var_name, selection=element.selection,
+                )
+            )  # fmt: skip
+            self.update_progress(advance=1)
         return rows
 
-    def _row(
-        self,
-        element: Element,
-        kind: Any,
-        layout: Layout,
-        question: Question,
-        belief: Belief,
-        mixing: str,
-    ) -> Row:
-        """Label a belief. Trouble in the sampling outranks what the estimator has to say."""
-        trouble = self.sampler_status if mixing == "ok" else mixing
-        if trouble != "ok":
-            belief = replace(belief, status=trouble)
-        if kind == "continuous" and not layout.smooth:
-            kind = "discrete"
-        kind = "distance" if self.request.distance else kind
-        names = {"var_name": element.var_name, "selection": element.selection}
-        return Row(element.label, belief, question, kind, **names)  # type: ignore[arg-type]
+
+def _layouts(
+    elements: list[Element],
+    kind: str,
+    posterior: Array,
+    prior: Samples,
+    supports: list[Support],
+    questions: list[Question],
+) -> list[Layout | None]:
+    """Classify each element, whose draws are one row. A constant one gets None, unless all are."""
+    layouts: list[Layout | None] = []
+    for i, element in enumerate(elements):
+        after, before = (np.ascontiguousarray(each[i]) for each in (posterior, prior.values))
+        with _naming(element.label):
+            if kind == "boolean" or not is_constant(after, before):
+                layout = find_layout(after, before, prior.chains, kind, supports[i], questions[i])
+                layouts.append(layout)
+            elif any(layouts) or i < len(elements) - 1:
+                layouts.append(None)
+            else:
+                raise ValueError(f"it is constant, always {before[0]:g}")
+    return layouts

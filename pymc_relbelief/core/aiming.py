@@ -13,7 +13,7 @@ from scipy import special
 from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.paths import Paths, along
 from pymc_relbelief.core.support import Support
-from pymc_relbelief.core.terrain import ANCHORS, Terrain
+from pymc_relbelief.core.terrain import Terrain
 
 MAX_STEPS = 25
 PATIENCE = 4  # steps within which the misfit must fall
@@ -43,11 +43,11 @@ class _Flow:
     shift: Array
     log_stretch: Array
 
-    def paths(self, points: Array, pace: float = 1.0) -> Paths:
-        """Return the paths through the rows of `points`, with `pace` as the time per position."""
+    def paths(self, pace: float = 1.0) -> Paths:
+        """Return the flow's paths, with `pace` as the time per position."""
         velocity = self.shift / special.exprel(self.log_stretch)
         return Paths(
-            lambda rows: pace * (velocity + self.log_stretch * (points[rows] - self.centre)),
+            lambda _, points: pace * (velocity + self.log_stretch * (points - self.centre)),
             "aimed",
             pace * self.log_stretch,
             pace * self.log_stretch.sum(),
@@ -84,13 +84,6 @@ class Target:
             times = times - np.clip(change, -abs(start), abs(start))
         return None
 
-    def landing(self, paths: Paths) -> Array | None:
-        """Return the points at which a few of the paths meet the level."""
-        rows = self.law.order()[:ANCHORS]
-        start = abs(self.distance) if paths.kind == "aimed" else self.distance
-        found = self.arrive(self.law.draws.points[rows], paths.steps(rows), paths, start)
-        return None if found is None else found[1]
-
 
 def aim(target: Target, terrain: Terrain) -> Iterator[Paths]:
     """Yield paths to the target. Where the density is curved, its covariance may mislead them."""
@@ -105,8 +98,8 @@ def _fit_flow(target: Target, terrain: Terrain, metric: PointFunction) -> Paths 
 
     def land(flow: _Flow) -> tuple[_Flow, Array, float]:
         """Return the flow retimed to the level, its points there, and their mean log density."""
-        paths = flow.paths(origins)
-        found = target.arrive(origins, paths.steps(np.arange(len(origins))), paths, 1.0)
+        paths = flow.paths()
+        found = target.arrive(origins, paths.steps(np.arange(len(origins)), origins), paths, 1.0)
         if found is None:
             return flow, origins, -np.inf
         return flow.until(found[0].mean()), found[1], law.density.log(found[1]).mean()
@@ -140,7 +133,7 @@ def _fit_flow(target: Target, terrain: Terrain, metric: PointFunction) -> Paths 
         if not np.isfinite(trial[2]):
             break
         flow, points, height = trial
-    return flow.paths(law.draws.points, 1 / abs(target.distance))
+    return flow.paths(1 / abs(target.distance))
 
 
 def _rescale(metric: PointFunction, scores: Array, wanted: Array, found: Array) -> Array:

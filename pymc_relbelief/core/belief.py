@@ -92,5 +92,7 @@ class Belief:
     regions: tuple[Region, ...]  # one for each of the question's ci_probs
     plausible: Region
     method: str
-    status: str = "ok"
-    lrse_status: str = "ok"  # or "edge", "beyond" or "flat"
+    status: str
+    lrse_status: str  # "ok", "edge", "beyond" or "flat"
+    remarks: tuple[str, ...] = ()  # further statuses, and what was done about a failed audit
+    prior_draws_needed: int = 0

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from pymc_relbelief.core.belief import Belief, Curve, Evidence, Inferences, Question, Region
+from pymc_relbelief.core.belief import Curve, Evidence, Inferences, Question, Region
 from pymc_relbelief.core.curve import SUBCELLS, FineCurve, interpolate, peak, replicates, spread
 from pymc_relbelief.core.estimates import Estimate
 from pymc_relbelief.core.evidence import weigh
@@ -13,7 +13,8 @@ from pymc_relbelief.core.laws import Array
 from pymc_relbelief.core.ranking import TIE, Ranking, curve_pieces, join, runs
 
 MAX_UNRESOLVED = 0.05  # posterior mass without an RB, beyond which nothing is ranked
-FLAT_ERRORS = 3.5
+FLAT_ERRORS = 3.5  # the largest of a few dozen errors of a curve that is flat
+FLAT_BAND = 0.15  # nats within which log RB must be known to lie before it is called flat
 
 
 @dataclass(frozen=True)
@@ -26,41 +27,56 @@ class Comparison:
     ratio: Estimate
     effective_draws: tuple[float, float]  # of the posterior and the prior
     method: str
+    covered: bool  # whether every search for mass that the paths miss ran, and left none
+    from_draws: bool = False  # whether it rests on no density
+    prior_draws_needed: int = 0
 
 
-def conclude(comparison: Comparison, question: Question) -> Belief:
+@dataclass(frozen=True)
+class Conclusions:
+    """The numbers that follow from a comparison, and how far they go."""
+
+    evidence: Evidence
+    inferences: Inferences
+    curve: Curve
+    regions: tuple[Region, ...]
+    plausible: Region
+    lrse_status: str
+    fine: FineCurve | None
+    resolved: bool  # whether RB at the hypothesis is known, if there is a hypothesis
+    ranked: bool = False  # whether the values could be ranked by their RB
+    flat: bool = False
+
+
+def conclude(comparison: Comparison, question: Question) -> Conclusions:
     """Return the evidence, the curve, and what follows from ranking values by their RB."""
     grid, ratio, posterior = comparison.grid, comparison.ratio, comparison.posterior
     evidence, null = weigh(grid, ratio, posterior, comparison.prior, comparison.effective_draws)
-    fine = interpolate(grid, ratio, posterior) if len(grid.node_levels) else None
+    fine = interpolate(grid, ratio, posterior, comparison.prior)
     items = ratio[grid.item_columns]
-    status = "bound" if question.hypothesis and np.isnan(evidence.log_bf) else "ok"
+    resolved = not question.hypothesis or not np.isnan(evidence.log_bf)
     regions = tuple(Region() for _ in question.ci_probs)
-    belief = Belief(
-        evidence,
-        Inferences(),
-        _curve(comparison, fine),
-        regions,
-        Region(),
-        comparison.method,
-        status,
-    )
+    curve = _curve(comparison, fine)
+    found = Conclusions(evidence, Inferences(), curve, regions, Region(), "beyond", fine, resolved)
 
     bulk = ratio[grid.bulk_columns]
     known = bulk[bulk.trusted]
-    if len(known.log) > len(bulk.log) / 2 and np.all(abs(known.log) <= FLAT_ERRORS * known.mcse):
-        outlier = null is not None and abs(null.log[0]) > FLAT_ERRORS * null.mcse[0]
-        if not outlier and (len(known.log) > 1 or items.trusted.all()):
-            status = "uninformed" if status == "ok" else status
-            return replace(belief, status=status, lrse_status="flat")
+    shapeless = (
+        len(known.log) > len(bulk.log) / 2
+        and np.all(abs(known.log) <= FLAT_ERRORS * known.mcse)
+        and (null is None or abs(null.log[0]) <= FLAT_ERRORS * null.mcse[0])
+        and (len(known.log) > 1 or items.trusted.all())
+    )
+    if shapeless and np.mean(abs(known.log) + 2 * known.mcse < FLAT_BAND) >= 0.8:
+        return replace(found, lrse_status="flat", flat=True)
 
     ranking, unresolved = _rank(comparison, fine)
-    if ranking is None or unresolved.sum() > MAX_UNRESOLVED:
-        status = "unresolved" if status == "ok" else status
+    # A ranking of values that differ by noise alone would be noise.
+    if ranking is None or unresolved.sum() > MAX_UNRESOLVED or (shapeless and len(bulk.log) > 2):
         strength = _strength(comparison, question, evidence, null, None, unresolved)
-        return replace(
-            belief, inferences=Inferences(*strength), status=status, lrse_status="beyond"
-        )
+        return replace(found, inferences=Inferences(*strength))
+
+    open_ends = _open_ends(comparison)
 
     def region(threshold: float, content: float) -> Region:
         intervals = np.zeros((0, 2))
@@ -69,11 +85,13 @@ def conclude(comparison: Comparison, question: Question) -> Belief:
             intervals = np.where(np.isinf(levels), fine.ends, grid.support.value(levels))
         if not len(items.log):
             return Region(intervals, content)
-        return join(intervals, _item_pieces(grid, items.log > threshold + TIE, fine), content)
+        # A rough RB decides nothing in a tail, where it would start a piece of its own.
+        inside = (items.log > threshold + TIE) & (items.trusted | (not grid.item_half_width))
+        return join(intervals, _item_pieces(grid, inside, fine, open_ends), content)
 
     plausible = 1 - ranking.mass_below(np.zeros(len(ranking.mass)))
-    found = _estimate(grid, items, fine)
-    estimate, lrse_status = found[:4], found[4]
+    best = _estimate(grid, items, fine, open_ends)
+    estimate, lrse_status = best[:4], best[4]
     strength = _strength(comparison, question, evidence, null, ranking, unresolved)
     if null is not None and grid.bound_side and estimate[0] == grid.support.bound(grid.bound_side):
         # The hypothesis is the estimate. Values that rank above it do so by noise alone.
@@ -85,7 +103,8 @@ def conclude(comparison: Comparison, question: Question) -> Belief:
         float(np.hypot(spread(plausible), unresolved.sum() / 2 + 1e-10)),
     )
     return replace(
-        belief,
+        found,
+        ranked=True,
         inferences=inferences,
         regions=tuple(region(*ranking.threshold(prob)) for prob in question.ci_probs),
         plausible=region(0.0, inferences.plausible_prob),
@@ -120,13 +139,15 @@ def _rank(comparison: Comparison, fine: FineCurve | None) -> tuple[Ranking | Non
         parts.append((log_rb, np.zeros_like(log_rb), mass))
         # A value that is rare under the posterior alone has a low RB, however rough.
         unresolved[2] = mass[0, ~comparison.prior.trusted[grid.item_columns]].sum()
-        if fine is None and len(grid.node_levels):
-            unresolved[2] += max(1 - mass[0].sum(), 0)
+        if fine is None and (len(grid.node_levels) or grid.item_half_width):
+            rest = np.setdiff1d(np.arange(grid.cells), grid.item_columns)
+            unresolved[2] += np.exp(comparison.posterior.log[rest]).sum()
     if fine is not None:
         padded = np.concatenate([fine.log_rb[:, :1], fine.log_rb, fine.log_rb[:, -1:]], axis=1)
         left, right = padded[:, :-1], padded[:, 1:]
         parts.append((np.minimum(left, right), np.abs(right - left), fine.mass))
         unresolved[:2] = np.isnan(fine.ends) * fine.mass[0, [0, -1]]
+        unresolved[2] += fine.unranked
     if not sum(mass[0].sum() for *_, mass in parts) > 0.5:
         return None, unresolved
     low, rise, mass = (np.concatenate(part, axis=1) for part in zip(*parts, strict=True))
@@ -168,7 +189,7 @@ def _strength(
 
 
 def _estimate(
-    grid: Grid, items: Estimate, fine: FineCurve | None
+    grid: Grid, items: Estimate, fine: FineCurve | None, open_ends: Array
 ) -> tuple[float, float, float, float, str]:
     """Return the value with the largest RB, log RB there, their errors, and a status."""
     best = (np.nan, np.nan, -np.inf, np.nan, "beyond")
@@ -176,17 +197,22 @@ def _estimate(
         rows = np.where(items.trusted, replicates(items), -np.inf)
         values = np.clip(grid.item_values, *_item_range(grid))[rows.argmax(axis=1)]
         top = rows[0].argmax()
-        best = (float(values[0]), spread(values), float(rows[0, top]), float(items.mcse[top]), "ok")
-    if fine is None or fine.log_rb[0].max() < best[2]:
+        # The replicates may all agree on a value that leads by less than two errors.
+        close = rows[0] >= rows[0, top] - 3 * np.hypot(items.mcse, items.mcse[top])
+        blur = max(spread(values), np.abs(grid.item_values[close] - values[0]).max() / 4.5)
+        status = "beyond" if open_ends[:, top].any() else "ok"
+        best = (float(values[0]), blur, float(rows[0, top]), float(items.mcse[top]), status)
+    if fine is None or fine.log_rb[0, fine.known].max() < best[2]:
         return best if best[4] == "ok" else (np.nan, np.nan, np.nan, np.nan, "beyond")
     levels, heights = peak(fine)
-    top = int(fine.log_rb[0].argmax())
+    top = int(np.where(fine.known, fine.log_rb[0], -np.inf).argmax())
     end = 0 if fine.log_rb[0, 0] > fine.log_rb[0, -1] else -1
     drop = heights - fine.log_rb[:, end]
     values = grid.support.value(levels)
     if drop[0] > 2 * spread(drop) + 1e-4:
-        error = np.hypot(fine.mcse[top], heights[-1] - heights[0])
-        blur = max(spread(values), _rivals(grid, fine, top) / 4)
+        distance, gain = _unseen(grid, fine, top)
+        error = np.sqrt(fine.mcse[top] ** 2 + (heights[-1] - heights[0]) ** 2 + gain**2)
+        blur = max(spread(values), _rivals(grid, fine, top) / 4, distance)
         return float(values[0]), blur, float(heights[0]), float(error), "ok"
     if np.isnan(fine.ends[end]):
         return np.nan, np.nan, np.nan, np.nan, "beyond"
@@ -201,23 +227,53 @@ def _estimate(
 
 
 def _rivals(grid: Grid, fine: FineCurve, top: int) -> float:
-    """Return how far from its peak the curve stays within two errors of it.
+    """Return how far from its peak the curve comes within two errors of it, or three at a summit.
 
     Replicates of a rough curve cling to the bump that noise made, and understate this.
     """
-    drops = fine.log_rb[:-1, [top]] - fine.log_rb[:-1]
-    noise = drops[1:] - drops[0]
-    close = drops[0] ** 2 * len(noise) <= 4 * np.vecdot(noise.T, noise.T)
-    return float(
-        np.abs(grid.support.value(fine.levels[close]) - grid.support.value(fine.levels[top])).max()
-    )
+    drops = fine.log_rb[:, [top]] - fine.log_rb
+    noise = drops[1:-1] - drops[0]
+    error = np.sqrt(np.vecdot(noise.T, noise.T) / len(noise))
+    summits = np.r_[False, (drops[0, 1:-1] < drops[0, :-2]) & (drops[0, 1:-1] < drops[0, 2:]), False]
+    error = np.where(summits, 1.75 * np.hypot(error, np.minimum(fine.mcse, 0.005)), error)
+    values = grid.support.value(fine.levels)
+    return float(np.abs(values[drops[0] <= 2 * error] - values[top]).max())
+
+
+def _unseen(grid: Grid, fine: FineCurve, top: int) -> tuple[float, float]:
+    """Return errors of the estimate and of RB there, for the intervals where RB is not known."""
+    if fine.known.all():
+        return 0.0, 0.0
+    log_rb, values = fine.log_rb[0], grid.support.value(fine.levels)
+    distance, gain = 0.0, max(log_rb.max() - log_rb[top], 0)
+    for side in (-1, 1):
+        outer, inner = np.clip(top + side * np.array([SUBCELLS, -1]), 0, len(values) - 1)
+        if outer != top != inner and not fine.known[top + side]:
+            # RB may go on rising across the interval beside the peak.
+            distance = abs(values[outer] - values[top])
+            slope = (log_rb[top] - log_rb[inner]) / abs(values[top] - values[inner])
+            gain = max(gain, slope * distance * fine.known[inner])
+    return float(distance / 2), float(gain)
 
 
 def _item_range(grid: Grid) -> tuple[float, float]:
     return (grid.support.low, grid.support.high) if grid.item_half_width else (-np.inf, np.inf)
 
 
-def _item_pieces(grid: Grid, inside: Array, fine: FineCurve | None) -> Array:
+def _open_ends(comparison: Comparison) -> Array:
+    """Mark, below and above, the cells of width 2 * delta whose neighbour's RB is not known."""
+    grid, values = comparison.grid, comparison.grid.item_values
+    if not grid.item_half_width:
+        return np.zeros((2, len(values)), bool)
+    known = comparison.ratio.trusted | np.isneginf(comparison.posterior.log)
+    known, joined = known[grid.item_columns], np.diff(values) < 3 * grid.item_half_width
+    # The cells at the two ends of the grid hold all that lies beyond the lattice.
+    beyond = np.isfinite(comparison.posterior.log[[0, grid.cells - 1]])
+    beyond &= [values[0] - grid.item_half_width > grid.support.low, values[-1] + grid.item_half_width < grid.support.high]
+    return np.array([[beyond[0], *~(known[:-1] & joined)], [*~(known[1:] & joined), beyond[1]]])
+
+
+def _item_pieces(grid: Grid, inside: Array, fine: FineCurve | None, open_ends: Array) -> Array:
     """Join neighbouring discrete values into intervals."""
     values = grid.item_values
     first, last = runs(inside)
@@ -230,4 +286,5 @@ def _item_pieces(grid: Grid, inside: Array, fine: FineCurve | None) -> Array:
     pieces = (
         np.column_stack([values[first], values[last]]) + np.array([-1, 1]) * grid.item_half_width
     )
-    return np.clip(pieces, *_item_range(grid))
+    unknown = np.column_stack([open_ends[0, first], open_ends[1, last]])
+    return np.where(unknown, np.nan, np.clip(pieces, *_item_range(grid)))

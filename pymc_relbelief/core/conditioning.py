@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from pymc_relbelief.core.crossings import conditional_terms
+from pymc_relbelief.core.crossings import conditional_terms, level_points
 from pymc_relbelief.core.effort import Effort
 from pymc_relbelief.core.estimates import (
     MIN_EFFECTIVE_TERMS,
@@ -24,11 +24,12 @@ from pymc_relbelief.core.estimates import (
 )
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, ScalarLaw
-from pymc_relbelief.core.panels import Reach, fit_panels
-from pymc_relbelief.core.paths import Paths
+from pymc_relbelief.core.levels import resolve_levels
+from pymc_relbelief.core.panels import Panels, Reach, fit_panels
+from pymc_relbelief.core.paths import Bundle, Paths
 
 # rows of the draws -> their terms, and the number of density evaluations that took
-Source = Callable[[Array], tuple[Terms, int]]
+Source = Callable[[Array], tuple[Terms, float]]
 
 PILOT_DRAWS = 64
 BATCH_EVALUATIONS = 40_000
@@ -38,6 +39,7 @@ CURVE_WEIGHT = 1 / 8  # a point of the curve needs less precision than the evide
 OVERHEAD = 300  # array operations that the quadrature takes for each evaluation
 COLUMN_COST = 100  # and for each column of a draw's terms
 COORDINATE_COST = 4  # and for each coordinate of a point
+DRAW_EVALUATIONS = 4e5  # about what a call affords; it matters only if the draws can take them
 MAX_COMBINATIONS = 1024
 
 
@@ -50,24 +52,43 @@ class OnPaths:
     grid: Grid
     tilt: PointFunction | None = None
     within: tuple[float, float] = (-np.inf, np.inf)
+    patience: float = 0.0  # see `Reach`
 
-    def __call__(self, rows: Array) -> tuple[Terms, int]:
+    def __call__(self, rows: Array) -> tuple[Terms, float]:
         """Return the terms of these draws, and the number of evaluations."""
         grid, (low, high) = self.grid, self.within
-        edges, focus = (each[(each > low) & (each < high)] for each in (grid.edges, grid.focus))
-        reach = Reach(edges[0], edges[-1], focus[:, None], grid.null_cells is not None)
-        along, evaluations = self.paths.through(self.law, rows, grid.support), 0
+        reached = (grid.edges > low) & (grid.edges < high)
+        focus = grid.focus[(grid.focus > low) & (grid.focus < high)]
+        bundle = self.paths.through(self.law, rows, grid.support)
+        panels = self._panels(bundle, grid.edges[reached], focus, grid.null_cells is not None)
+        shares = bundle.shares if self.paths.is_frame else None
+        terms = conditional_terms(panels, len(rows), grid.edges, self.paths.per_draw, shares)
+        terms = terms.with_sums(grid.null_groups)
+        bounded = np.append(reached, reached[-1]) & np.append(reached[0], reached)
+        terms.values[:, np.flatnonzero(~np.append(bounded, reached))] = 0
+        return terms, bundle.evaluations
 
-        def evaluate(path: Array, positions: Array) -> tuple[Array, Array]:
-            nonlocal evaluations
-            evaluations += positions.size
-            return along(path, positions)
+    def landings(
+        self, rows: Array, level: float, points: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        """Return where the paths meet a level: whose they are, the points, and their log terms."""
+        bundle = self.paths.through(self.law, rows, self.grid.support, points)
+        levels, per_draw = np.array([level]), self.paths.per_draw
+        panels = self._panels(bundle, levels, levels)
+        found = level_points(panels, len(bundle.origins), levels, 1 if self.paths.is_frame else per_draw)
+        logs = found.log_density
+        if self.paths.is_frame:
+            logs = logs + np.log(bundle.shares(found.path, found.position))
+        return found.path // per_draw, bundle.points(found.path, found.position), logs
 
-        panels = fit_panels(evaluate, len(rows), reach, self.tilt)
-        terms = conditional_terms(panels, len(rows), grid.edges)
-        unreached = np.flatnonzero((grid.edges < edges[0]) | (grid.edges > edges[-1]))
-        terms.values[:, grid.cells + unreached] = 0
-        return terms.with_sums(grid.null_groups), evaluations
+    def _panels(self, bundle: Bundle, edges: Array, focus: Array, tails: bool = False) -> Panels:
+        turns = not self.paths.monotone
+        reach = Reach(
+            edges[0], edges[-1], focus[:, None], tails, edges, turns, self.grid.support,
+            self.patience * turns,
+        )  # fmt: skip
+        panels = fit_panels(bundle, len(bundle.origins), reach, self.tilt, bundle.landmarks())
+        return resolve_levels(panels, bundle.levels, reach, self.law.guards and bundle.guards)
 
 
 def side_of(level: float, side: float) -> tuple[float, float]:
@@ -97,7 +118,7 @@ def over_integers(law: ScalarLaw, grid: Grid, tilt: PointFunction | None = None)
         return None
     combinations = np.array(list(itertools.product(*choices.values())))
 
-    def source(rows: Array) -> tuple[Terms, int]:
+    def source(rows: Array) -> tuple[Terms, float]:
         points = np.repeat(law.draws.points[rows], len(combinations), axis=0)
         points[:, list(choices)] = np.tile(combinations, (len(rows), 1))
         log_density = law.density.log(points)
@@ -154,12 +175,24 @@ class Pilot:
     source: Source
     goal: Goal
     terms: Terms
-    evaluations: int
+    evaluations: float
 
     @property
     def variance(self) -> float:
         """The relative variance of the terms that the goal names."""
         return sum(self.goal.variances(self.terms))
+
+    def log_mean(self, column: int) -> float:
+        """Return the log of a column's mean without its largest term, which may be luck."""
+        values = np.sort(self.terms.values[:, column])[:-1]
+        return float(np.log(values.mean()) + self.terms.shift[column])
+
+    def effort(self, draws: int) -> float:
+        """Return the variance times the evaluations for a draw. Few draws make the first dearer."""
+        count = len(self.terms.values)
+        if self.variance >= count / 2:  # too few terms to tell
+            return np.inf
+        return self.variance * (self.evaluations / count + DRAW_EVALUATIONS / draws)
 
 
 def whole_rounds(draws: Draws, count: float) -> int:
@@ -178,11 +211,12 @@ def best_pilot(
 ) -> Pilot | None:
     """Try sources in turn until one is good, and return the best for its cost."""
     size = max(PILOT_DRAWS * (4 if law.density.cost < OVERHEAD else 1) / slack, REPLICATES)
-    rows = law.order()[: whole_rounds(law.draws, size)]
-    best = None
+    order, best = law.order(), None
     for source in sources:
+        lines = source.paths.per_draw if isinstance(source, OnPaths) else 1
+        rows = order[: whole_rounds(law.draws, max(size / lines**0.5, REPLICATES))]
         pilot = Pilot(source, goal, *source(rows))
-        if best is None or pilot.variance * pilot.evaluations < best.variance * best.evaluations:
+        if best is None or pilot.effort(len(order)) < best.effort(len(order)):
             best = pilot
         # The dearer a pilot is, the more reason another one needs.
         dearness = pilot.evaluations * point_cost(law.density) / PILOT_WORK
@@ -200,14 +234,17 @@ def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf
     terms, done = pilot.terms, len(pilot.terms.values)
     evaluations, columns = pilot.evaluations / done, terms.values.shape[1]
     per_draw = evaluations * (point_cost(law.density) + OVERHEAD) + columns * COLUMN_COST
-    affordable = max(effort.work / per_draw, effort.min_draws)
-    utmost = min(3 * max(affordable, effort.min_draws * effort.slack**0.5), len(order))
+    # A sheet is already an average over many lines.
+    pooled = isinstance(pilot.source, OnPaths) and pilot.source.paths.lattice
+    fewest = REPLICATES if pooled else effort.min_draws
+    affordable = max(effort.work / per_draw, fewest)
+    utmost = min(3 * max(affordable, fewest * effort.slack**0.5), len(order))
     batch = int(np.clip(BATCH_EVALUATIONS / evaluations, PILOT_DRAWS, 4096))
     while sum(variances := goal.variances(terms)) > 1e-6:
         hopeless = variances[0] > goal.key_weight * give_up**2 * utmost
         variance = variances[1] if hopeless else sum(variances)
         wanted = min(variance / effort.target_mcse**2, affordable)
-        wanted = max(wanted, min(variance / effort.rough_mcse**2, utmost), effort.min_draws)
+        wanted = max(wanted, min(variance / effort.rough_mcse**2, utmost), fewest)
         # Skewed terms show their variance late, so look again before spending it all.
         total = whole_rounds(law.draws, min(wanted, 6 * done))
         if total <= 1.2 * done:

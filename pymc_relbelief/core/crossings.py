@@ -1,5 +1,7 @@
 """The conditional law of a quantity on each path: masses of cells and densities at their edges."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +9,14 @@ from numpy.polynomial import legendre
 
 from pymc_relbelief.core.estimates import Terms
 from pymc_relbelief.core.laws import Array
-from pymc_relbelief.core.panels import TAIL_TOLERANCE, TO_POWERS, Panels
+from pymc_relbelief.core.panels import MAX_RISE, TAIL_TOLERANCE, TO_POWERS, Panels, horner
 
 GAUSS_NODES, GAUSS_WEIGHTS = legendre.leggauss(16)
+SPOT_NODES, SPOT_WEIGHTS = legendre.leggauss(6)
+GOLDEN = (np.sqrt(5) - 1) / 2
+
+# (paths (m,), positions (m,)) -> the share of each point that its path answers for
+Shares = Callable[[Array, Array], Array]
 
 
 class Crossings(NamedTuple):
@@ -24,6 +31,23 @@ class Crossings(NamedTuple):
     slope: Array  # of the level
 
 
+@dataclass(frozen=True)
+class LevelPoints:
+    """Where paths meet levels, with the log density of the level on that path."""
+
+    path: Array
+    edge: Array
+    position: Array
+    log_density: Array
+    log_joint: Array  # the density on the path, before its normalisation and the level's slope
+
+    def by_path(self, paths: int, edges: int) -> Array:
+        """Return the log density for each edge (rows) and path."""
+        table = np.full((edges, paths), -np.inf)
+        np.logaddexp.at(table, (self.edge, self.path), self.log_density)
+        return table
+
+
 def find_crossings(panels: Panels, edges: Array) -> Crossings:
     """Find every point at which a panel's level equals one of the ascending edges."""
     falling = panels.level[0] > panels.level[-1]
@@ -35,15 +59,36 @@ def find_crossings(panels: Panels, edges: Array) -> Crossings:
     return Crossings(falling, first, crossed, panel, edge, *_solve(level, crossed, edges[edge]))
 
 
-def conditional_terms(panels: Panels, count: int, edges: Array) -> Terms:
-    """Return a row for each path: the masses of the cells, then the densities at the edges."""
-    top = np.full(count, -np.inf)
-    np.maximum.at(top, panels.path, panels.log_mass)
-    weights = np.exp(panels.log_mass - top[panels.path])
-    total = np.bincount(panels.path, weights, count)
-    log_scale = np.log(panels.half_width) - (top + np.log(total))[panels.path]
+def level_points(panels: Panels, count: int, levels: Array, pooled: int = 1) -> LevelPoints:
+    """Find every crossing of the ascending `levels` on `count` paths, `pooled` to a sheet."""
+    log_total = np.full(count, -np.inf)
+    np.logaddexp.at(log_total, panels.path // pooled, panels.log_mass)
+    falling, _, _, panel, edge, place, slope = find_crossings(panels, levels)
+    place = np.where(falling[panel], -place, place)
+    path, half_width = panels.path[panel], panels.half_width[panel]
+    joint = horner((TO_POWERS @ panels.log_density)[:, panel], place)
+    position = panels.middle[panel] + half_width * place
+    log_density = joint + np.log(half_width / slope) - log_total[path // pooled]
+    kept = np.isfinite(log_density)
+    return LevelPoints(path[kept], edge[kept], position[kept], log_density[kept], joint[kept])
+
+
+def conditional_terms(
+    panels: Panels, count: int, edges: Array, per_draw: int = 1, shares: Shares | None = None
+) -> Terms:
+    """Return a row for each draw: the masses of the cells, then the densities at the edges.
+
+    Each of `count` draws has `per_draw` consecutive paths. They divide the space by `shares`, or
+    without those they pool their mass.
+    """
+    unit, units = (panels.path, count * per_draw) if shares else (panels.path // per_draw, count)
+    top = np.full(units, -np.inf)
+    np.maximum.at(top, unit, panels.log_mass)
+    weights = np.exp(panels.log_mass - top[unit])
+    total = np.bincount(unit, weights, units)
+    log_scale = np.log(panels.half_width) - (top + np.log(total))[unit]
     # An interpolation error changes sign between nodes, so most of it cancels in an integral.
-    mass_error = np.sum(panels.error * weights / total[panels.path]) / count / 4
+    mass_error = np.sum(panels.error * weights / total[unit]) / units / 4
 
     falling, first, crossed, panel, edge, position, slope = find_crossings(panels, edges)
     log_density = np.where(falling, panels.log_density[::-1], panels.log_density) + log_scale
@@ -63,13 +108,18 @@ def conditional_terms(panels: Panels, count: int, edges: Array) -> Terms:
 
     cells = len(edges) + 1
     log_crossing = log_end[closed] - np.log(slope)
+    source, logs = np.concatenate([owner, panel]), np.concatenate([log_masses, log_crossing])
+    if shares is not None:
+        spots = np.concatenate([_spots(piece_powers, start, end), position])
+        spots *= np.where(falling, -panels.half_width, panels.half_width)[source]
+        logs += np.log(shares(panels.path[source], panels.middle[source] + spots))
     terms = Terms.accumulate(
-        panels.path[np.concatenate([owner, panel])],
+        panels.path[source] // per_draw,
         np.concatenate([np.arange(len(owner)) + (first - opening)[owner], cells + edge]),
-        np.concatenate([log_masses, log_crossing]),
+        logs,
         (count, cells + len(edges)),
     )
-    weights = np.exp(log_crossing - terms.shift[cells + edge])
+    weights = np.exp(logs[len(owner) :] - terms.shift[cells + edge])
     edge_error = np.bincount(edge, weights * panels.error[panel], len(edges)) / np.maximum(
         np.bincount(edge, weights, len(edges)), 1e-300
     )
@@ -78,13 +128,13 @@ def conditional_terms(panels: Panels, count: int, edges: Array) -> Terms:
     return Terms(terms.values, terms.shift, np.hypot(error, mass_error + TAIL_TOLERANCE))
 
 
-def horner(powers: Array, x: Array) -> Array:
-    """Evaluate polynomials whose coefficients run down the first axis, lowest first."""
-    value = powers[-1] * x
-    for coefficient in powers[-2:0:-1]:
-        value += coefficient
-        value *= x
-    return value + powers[0]
+def _spots(powers: Array, start: Array, end: Array) -> Array:
+    """Draw a point from the density on each piece. A share there is unbiased for the piece's."""
+    x = start + (end - start) * (SPOT_NODES[:, None] + 1) / 2
+    values = horner(powers, x)
+    running = np.cumsum(SPOT_WEIGHTS[:, None] * np.exp(values - values.max(axis=0)), axis=0)
+    pieces = np.arange(len(start))
+    return x[np.sum(running[:-1] < (pieces * GOLDEN % 1) * running[-1], axis=0), pieces]
 
 
 def _solve(level: Array, crossed: Array, targets: Array) -> tuple[Array, Array]:
@@ -111,8 +161,12 @@ def _log_integral(powers: Array, start: Array, end: Array, at_start: Array, at_e
     simpson = np.exp(at_start - middle) + 4 + np.exp(at_end - middle)
     result = middle + np.log(simpson * width / 6)
     long = np.flatnonzero((width > 0.25) | (np.abs(at_end - at_start) > 1.2))
-    x = start[long] + width[long] * (GAUSS_NODES[:, None] + 1) / 2
-    values = horner(powers[:, long], x)
+    powers, start, width = powers[:, long], start[long], width[long]
+    # A piece in a far tail has all its mass at its higher end.
+    rising = at_end[long] > at_start[long]
+    slope = horner(powers[1:] * np.arange(1, len(powers))[:, None], start + width * rising)
+    kept = np.minimum(width, MAX_RISE / np.maximum(np.where(rising, slope, -slope), 1e-300))
+    values = horner(powers, start + rising * (width - kept) + kept * (GAUSS_NODES[:, None] + 1) / 2)
     top = values.max(axis=0)
-    result[long] = top + np.log(GAUSS_WEIGHTS @ np.exp(values - top) * width[long] / 2)
+    result[long] = top + np.log(GAUSS_WEIGHTS @ np.exp(values - top) * kept / 2)
     return result

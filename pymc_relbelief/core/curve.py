@@ -1,8 +1,9 @@
-"""Interpolate log RB and the posterior between a grid's nodes."""
+"""Interpolate log RB and the posterior between a grid's nodes, and tell where that fails."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from pymc_relbelief.core.belief import Curve
 from pymc_relbelief.core.estimates import Estimate
@@ -15,6 +16,13 @@ STEPS = np.arange(SUBCELLS) / SUBCELLS
 OTHERS = (np.arange(4) + np.arange(1, 4)[:, None]) % 4
 SAG = 1e-4  # nats by which a chord across a subcell falls below a peak
 NEAR_BOUND = 0.03  # of the way from a bound to the middle of the posterior
+NONE = -1e6  # stands for the log of 0 in arithmetic
+# A cubic fails if its error exceeds a number of nats plus a share of its rise. Across a jump the
+# error that it can see is an eighth of the rise.
+MISFIT = 0.02, 0.03
+SHAPE_MISFIT = 0.05  # of the posterior density, which only spreads the mass within an interval
+STEEP = 5.0  # nats of density across an interval, beyond which its mass tells only of one end
+SLIGHT = 5e-4  # posterior mass that is not worth more nodes
 
 
 @dataclass(frozen=True)
@@ -22,28 +30,35 @@ class FineCurve:
     """The continuous part of the RB curve, finely divided. Rows are as in `replicates`."""
 
     levels: Array
-    log_rb: Array
+    log_rb: Array  # where it is not `known`, the mean over its interval, which serves for ranking
+    known: Array
     mass: Array  # below the first level, between each two, and above the last
     log_density: Array
     mcse: Array
     ends: tuple[float, float]  # where the posterior stops on each side, or NaN if it goes on
+    unranked: float  # the posterior mass between the ends at which RB is only a guess
+    coarse: Array  # intervals of levels, one a row, that need more nodes
+    # For the posterior and the prior, and each cell: the integral of the density over the mass.
+    log_excess: Array
 
     def stored(self, grid: Grid) -> Curve:
         """Thin the curve and put it on the quantity's own scale."""
         values = grid.support.value(self.levels)
         keep = 2 * np.flatnonzero(values[2::2] > values[:-2:2])
         keep = np.append(keep, len(values) - 1)
-        values, log_rb = values[keep], self.log_rb[0, keep]
+        values, known = values[keep], self.known[keep]
+        log_rb, mcse = (np.where(known, each[keep], np.nan) for each in (self.log_rb[0], self.mcse))
         log_density = self.log_density[keep] + np.log(grid.support.slope(values))
-        densities = np.exp(log_density - log_rb), np.exp(log_density)
-        return Curve(values, log_rb, self.mcse[keep], *densities, np.zeros(len(values), bool))
+        densities = np.exp(log_density - self.log_rb[0, keep]), np.exp(log_density)
+        densities = np.where(self.log_rb[0, keep] > NONE, densities, [[np.nan], [0]])
+        return Curve(values, log_rb, mcse, *densities, np.zeros(len(values), bool))
 
 
 def replicates(estimate: Estimate) -> Array:
     """Stack the estimate, its noisy replicates, and a last row kept for the interpolation error."""
     rows = np.zeros((len(estimate.noise) + 2, len(estimate.log)))
     np.copyto(rows[1:-1], estimate.noise, where=np.isfinite(estimate.noise))
-    rows += np.fmin(np.fmax(estimate.log, -1e6), 1e6)
+    rows += np.fmin(np.fmax(estimate.log, NONE), -NONE)
     return rows
 
 
@@ -53,79 +68,177 @@ def spread(rows: Array) -> float:
     return float((deviations[:-1] @ deviations[:-1] / (len(rows) - 2) + deviations[-1] ** 2) ** 0.5)
 
 
-def interpolate(grid: Grid, ratio: Estimate, posterior: Estimate) -> FineCurve | None:
-    """Interpolate between the trusted nodes; None if there are too few of them."""
+def interpolate(
+    grid: Grid, ratio: Estimate, posterior: Estimate, prior: Estimate
+) -> FineCurve | None:
+    """Interpolate between the trusted nodes; None if there are too few of them.
+
+    The masses between the nodes are estimated too. Where the interpolated densities do not
+    integrate to them, there is a spike, a jump or a mode that the nodes do not show.
+    """
     at_nodes = ratio[grid.node_columns]
-    usable = at_nodes.trusted & (at_nodes.mcse < MAX_MCSE) & np.isfinite(at_nodes.log)
+    usable = at_nodes.trusted & (at_nodes.mcse < MAX_MCSE) & (np.abs(at_nodes.log) < -NONE)
     if usable.sum() < 6:
         return None
-    nodes, columns, at_nodes = grid.node_levels[usable], grid.node_columns[usable], at_nodes[usable]
-    log_density = posterior.log[columns]
+    first, last = np.flatnonzero(usable)[[0, -1]]
+    span = slice(first, last + 1)
+    nodes, columns = grid.node_levels[span], grid.node_columns[span]
+    at_nodes, usable = at_nodes[span], usable[span]
+    log_density = np.fmax(posterior.log[columns], NONE)
     for index in np.flatnonzero(columns < grid.cells):  # a narrow cell in place of a density
         log_density[index] -= np.log(grid.edges[columns[index]] - grid.edges[columns[index] - 1])
 
-    levels = np.append(nodes[:-1, None] + (nodes[1:] - nodes[:-1])[:, None] * STEPS, nodes[-1])
-    rows = replicates(at_nodes)
-    weights = np.zeros((len(nodes), len(levels)))
-    near, shares = _cubic_shares(nodes, levels)
-    weights[near, np.arange(len(levels))] = shares
-    fine, log_density = rows @ weights, log_density @ weights
-    # Next to a plunge, even a local cubic overshoots.
-    ceiling = np.repeat(np.maximum(rows[0, 1:], rows[0, :-1]), SUBCELLS) + 0.3
-    fine[:, :-1] -= np.maximum(fine[0, :-1] - ceiling, 0)
-    # Halving the nodes multiplies a cubic's error by 16; a third of that allows for kinks.
-    half = np.append(np.arange(0, len(nodes) - 1, 2), -1)
-    near, shares = _cubic_shares(nodes[half], levels)
-    rough = (rows[0, half][near] * shares).sum(axis=0)
-    fine[-1] = fine[0] + (rough - fine[0]) / 5 + SAG
+    widths, rows = np.diff(nodes), replicates(at_nodes)
+    levels = np.append(nodes[:-1, None] + widths[:, None] * STEPS, nodes[-1])
+    noise = np.where(usable, at_nodes.mcse, 0)
+    between_noise = np.maximum(noise[1:], noise[:-1])
+    weights, doubt = _cubics(nodes, rows[0], usable, between_noise)
+    fine = rows @ weights
+    rises = np.abs(np.diff(log_density))
+    log_density = log_density @ _cubics(nodes, log_density, usable, between_noise)[0]
 
-    # Each cell's mass goes to the nodes around it, then to its subcells as the density says.
-    masses = np.exp(replicates(posterior[: grid.cells]))
-    masses[:, grid.item_columns[grid.item_columns < grid.cells]] = 0
+    # The cells of atoms are ranked by themselves. The others lie below, between or above nodes.
     places = np.append(0, np.searchsorted(nodes, grid.edges, side="right"))
-    between = masses @ (places[:, None] == np.arange(len(nodes) + 1))
-    shape = (log_density[1:] + log_density[:-1]).reshape(-1, SUBCELLS) / 2
-    shape = np.exp(shape - shape.max(axis=1, keepdims=True))
+    members = places[:, None] == np.arange(len(nodes) + 1)
+    members[grid.item_columns[grid.item_columns < grid.cells]] = False
+    between = np.exp(replicates(posterior[: grid.cells])) @ members
+    after, before = (each[: grid.cells].sums(members.T[1:-1]) for each in (posterior, prior))
+
+    pieces = _log_pieces(np.stack([log_density, log_density - fine[0]]), widths)
+    top = pieces.max(axis=2, keepdims=True)
+    shape = np.exp(pieces - top)
+    excess = np.log(shape.sum(axis=2)) + top[..., 0] - [after.log, before.log]
+    paired = usable[1:] & usable[:-1]
+    checked = paired & after.trusted & before.trusted & (rises < STEEP)
+    excess = np.where(checked, excess, 0)
+    chance = 3 * np.where(checked, np.hypot(np.hypot(after.mcse, before.mcse), between_noise), 0)
+    unexplained = np.maximum(np.abs(excess[0] - excess[1]) - chance, 0)
+    # Noise at the nodes passes for a fourth difference, of 0.4 times its size.
+    misfit = np.maximum(np.abs(doubt).max(axis=1) - 1.5 * between_noise, unexplained)
+    broken = ~paired | (misfit > MISFIT[0] + MISFIT[1] * np.abs(np.diff(rows[0])))
+    doubt = np.copysign(np.hypot(doubt, unexplained[:, None] * 6 * STEPS * (1 - STEPS)), doubt)
+    fine[-1, :-1] = fine[0, :-1] + doubt.ravel() + SAG
+    mcse = np.sqrt(np.mean((fine[1:-1] - fine[0]) ** 2, axis=0))
+    mcse = np.hypot(np.maximum(np.interp(levels, nodes, noise), mcse), fine[-1] - fine[0])
+
+    known, unranked, shape = np.ones(len(levels), bool), 0.0, shape[0]
+    if broken.any():
+        # A node between two such intervals may lie on the very jump.
+        usable = usable & ~(np.append(broken, True) & np.append(True, broken))
+        if usable.sum() < 6:
+            return None
+        known = np.append(np.where(STEPS, ~broken[:, None], usable[:-1, None]), usable[-1])
+        means = _means(after.over(before), before.trusted, nodes, rows, usable)
+        filled = np.column_stack([np.repeat(means, SUBCELLS, axis=1), means[:, -1]])
+        # A node without a value takes that of its higher neighbour, which has the mass if any has.
+        starts = SUBCELLS * (1 + np.flatnonzero(~usable[1:]))
+        filled[:, starts] = np.maximum(filled[:, starts], filled[:, starts - 1])
+        fine = np.where(known, fine, filled)
+        flat = np.repeat(np.fmax(after.log - np.log(widths), NONE), SUBCELLS)
+        log_density = np.where(known, log_density, np.append(flat, flat[-1]))
+        shape[broken], excess[:, broken] = 1, 0
+        unranked = float(between[0, 1:-1][broken & ~before.trusted].sum())
+
     mass = np.empty((len(between), len(levels) + 1))
     mass[:, 1:-1] = np.repeat(between[:, 1:-1], SUBCELLS, axis=1)
     mass[:, 1:-1] *= (shape / shape.sum(axis=1, keepdims=True)).ravel()
     mass[:, 0], mass[:, -1] = between[:, 0], between[:, -1]
 
-    ends = []
+    # More nodes do not help where the estimates are merely noisy, but do at the edge of a gap.
+    empty = np.isneginf(posterior.log[grid.node_columns])
+    sound = (posterior.trusted[grid.node_columns] & prior.trusted[grid.node_columns] | empty)[span]
+    lumpy = np.abs(excess[0]) > chance + SHAPE_MISFIT
+    coarse = np.zeros(len(empty) - 1, bool)
+    coarse[first:last] = (broken & (sound[1:] | sound[:-1]) | lumpy) & (between[0, 1:-1] > SLIGHT)
+    if first > 0 and empty[first - 1]:
+        coarse[first - 1] = mass[0, 0] > SLIGHT
+    if last < len(coarse) and empty[last + 1]:
+        coarse[last] = mass[0, -1] > SLIGHT
+    intervals = np.column_stack([grid.node_levels[:-1], grid.node_levels[1:]])[coarse]
+    ends = _end(grid, -1, nodes[0], empty[0], mass), _end(grid, 1, nodes[-1], empty[-1], mass)
+    log_excess = excess @ members.T[1:-1]
+    return FineCurve(
+        levels, fine, known, mass, log_density, mcse, ends, unranked, intervals, log_excess
+    )
+
+
+def _end(grid: Grid, side: int, level: float, empty: bool, mass: Array) -> float:
+    """Return the bound or the wall at which the posterior stops on one side, or NaN."""
+    bound, last = grid.support.bound(side), float(grid.support.value(level))
     centre = grid.support.value(sum(grid.bulk) / 2)
-    for side, index in zip((-1, 1), np.flatnonzero(usable)[[0, -1]], strict=True):
-        bound, last = grid.support.bound(side), grid.support.value(grid.node_levels[index])
-        outermost = posterior.log[grid.node_columns[min(-side, 0)]]
-        if abs(last - bound) < NEAR_BOUND * abs(centre - bound) < np.inf:
-            ends.append(bound)
-        else:
-            walled = np.isneginf(outermost) and mass[0, min(-side, 0)] < 0.005
-            ends.append(float(last) if walled else np.nan)
-    doubt = np.abs(fine[-1] - fine[0])
-    if np.ptp(np.flatnonzero(usable)) >= len(nodes):
-        # Across nodes that had to be left out, the cubic is only a guess.
-        skipping = np.append(np.repeat(np.diff(np.flatnonzero(usable)) > 1, SUBCELLS), False)
-        doubt = np.hypot(doubt, skipping * (fine[0] - np.interp(levels, nodes, rows[0])) / 2)
-    mcse = np.hypot(np.interp(levels, nodes, at_nodes.mcse), doubt)
-    return FineCurve(levels, fine, mass, log_density, mcse, (ends[0], ends[1]))
+    if abs(last - bound) < NEAR_BOUND * abs(centre - bound) < np.inf:
+        return bound
+    return last if empty and mass[0, min(-side, 0)] < 0.005 else np.nan
 
 
-def _cubic_shares(nodes: Array, levels: Array) -> tuple[Array, Array]:
-    """Return the four nodes nearest to each level and their weights. A spline would ring."""
-    first = (nodes.searchsorted(levels, side="right") - 2).clip(0, len(nodes) - 4)
-    near = first + np.arange(4)[:, None]
-    x = nodes[near]
+def _means(ratio: Estimate, trusted: Array, nodes: Array, rows: Array, usable: Array) -> Array:
+    """Return replicates of RB over each interval as a whole, with its range there as the doubt."""
+    means = replicates(ratio)
+    middles = (nodes[1:] + nodes[:-1]) / 2
+    # Too small a prior mass must not pass for a peak.
+    ceiling = np.interp(middles, nodes[usable], rows[0, usable])
+    means = np.where(trusted, means, np.minimum(means, ceiling))
+    means[-1] += np.where(usable[1:] & usable[:-1], np.abs(np.diff(rows[0])) / 3, 0)
+    return means
+
+
+def _log_pieces(log_densities: Array, widths: Array) -> Array:
+    """Integrate densities over each subcell, taking their logs to be straight there."""
+    left, right = log_densities[:, :-1], log_densities[:, 1:]
+    means = np.maximum(left, right) + np.log(special.exprel(-np.abs(right - left)))
+    return means.reshape(len(means), -1, SUBCELLS) + np.log(widths / SUBCELLS)[:, None]
+
+
+def _cubics(nodes: Array, values: Array, usable: Array, noise: Array) -> tuple[Array, Array]:
+    """Return the weights of the nodes at each fine level, and the errors, (intervals, subcells).
+
+    Each interval takes the cubic through its four nearest nodes, unless one that lies to a side
+    is far smoother, as beside a jump (essentially non-oscillatory interpolation).
+    """
+    count, widths = len(nodes), np.diff(nodes)
+    differences = np.where(usable, values, np.nan)
+    for order in (1, 2, 3):
+        differences = np.diff(differences) / (nodes[order:] - nodes[:-order])
+    third, fourth = (
+        np.concatenate([[np.nan] * pad, each, [np.nan] * pad])
+        for each, pad in ((differences, 2), (np.diff(differences) / (nodes[4:] - nodes[:-4]), 3))
+    )
+    interval = np.arange(count - 1)
+    options = interval + np.array([[1], [0], [2]])  # two more than the first node of each cubic
+    roughness = np.fmin(np.abs(third[options]) * widths**3, np.inf)
+    roughness[1:] = 8 * roughness[1:] + noise + 1e-3
+    choice = options[roughness.argmin(axis=0), interval]
+    straight = np.isinf(roughness.min(axis=0))
+
+    near = (choice - 2).clip(0, count - 4) + np.arange(4)[:, None]
+    x, levels = nodes[near][..., None], nodes[:-1, None] + widths[:, None] * STEPS
     others = x[OTHERS]
-    return near, ((levels - others) / (x - others)).prod(axis=0)
+    shares = ((levels - others) / (x - others)).prod(axis=0)
+    # Of the two nodes that could be added, the one beyond a jump would tell nothing.
+    sides = fourth[choice], fourth[choice + 1]
+    following = np.where(np.abs(sides[0]) <= np.fmin(np.abs(sides[1]), np.inf), *sides)
+    doubt = 2 * following[:, None] * (levels - x).prod(axis=0)
+    unsure = straight | np.isnan(following)
+    if unsure.any():
+        rises = np.where(usable[1:] & usable[:-1], np.diff(values), 0)
+        doubt[unsure] = rises[unsure, None] * STEPS * (1 - STEPS) / 2
+        near[:, straight] = interval[straight] + np.array([[0], [1], [0], [1]])
+        shares[:, straight] = np.stack([1 - STEPS, STEPS, 1 - STEPS, STEPS])[:, None]
+    weights = np.zeros((count, SUBCELLS * (count - 1) + 1))
+    weights[near[..., None], np.arange(weights.shape[1] - 1).reshape(-1, SUBCELLS)] = shares
+    weights[-1, -1] = 1
+    return weights, doubt
 
 
 def peak(curve: FineCurve) -> tuple[Array, Array]:
-    """Return the level and the height of each row's maximum, refined by a parabola."""
+    """Return the level and the height of each row's known maximum, refined by a parabola."""
     rows = np.arange(len(curve.log_rb))[:, None]
-    index = curve.log_rb[:, 1:-1].argmax(axis=1)[:, None] + np.arange(3)
-    x, y = curve.levels[index].T, curve.log_rb[rows, index].T
+    heights = np.where(curve.known, curve.log_rb, NONE)
+    index = heights[:, 1:-1].argmax(axis=1)[:, None] + np.arange(3)
+    x, y = curve.levels[index].T, heights[rows, index].T
     slope = (y[1] - y[0]) / (x[1] - x[0])
     bend = np.minimum(((y[2] - y[1]) / (x[2] - x[1]) - slope) / (x[2] - x[0]), -1e-300)
     level = np.minimum(np.maximum((x[0] + x[1] - slope / bend) / 2, x[0]), x[2])
     height = y[0] + (level - x[0]) * (slope + bend * (level - x[1]))
-    return level, np.maximum(height, y.max(axis=0))
+    smooth = curve.known[index].all(axis=1)
+    return np.where(smooth, level, x[1]), np.maximum(np.where(smooth, height, NONE), y.max(axis=0))

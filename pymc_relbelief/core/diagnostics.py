@@ -3,7 +3,7 @@
 import numpy as np
 from arviz_stats.base import array_stats
 
-from pymc_relbelief.core.estimates import FEW_CHAINS, batch_noise, effective_size
+from pymc_relbelief.core.estimates import FEW_CHAINS, batch_noise
 from pymc_relbelief.core.laws import Array, Density, Draws
 
 MAX_R_HAT = 1.05
@@ -16,18 +16,18 @@ def convergence(values: Array, chains: int) -> str:
     """Return "r_hat", "low_ess" or "ok" for one series, stored chain after chain."""
     if not chains or len(values) < 16 * chains:
         return "ok" if len(values) >= MIN_ESS else "low_ess"
-    # Clipping the tails does the job of rank normalisation at a tenth of its cost.
-    ordered = np.sort(values.astype(float))
-    low, high = ordered[len(values) // 50], ordered[-1 - len(values) // 50]
-    clipped = values.clip(low, high) if low < high else values.astype(float)
-    # Either trouble shows in the batch means, which cost far less to check.
-    noise = batch_noise(clipped)
-    if noise @ noise / len(noise) * 6 * MIN_ESS <= clipped.var() or ordered[0] == ordered[-1]:
+    if values.min() == values.max():
         return "ok"
-    by_chain = clipped.reshape(chains, -1)
-    if 1 < chains <= FEW_CHAINS and not array_stats.rhat(by_chain, method="split") < MAX_R_HAT:
+    # Either trouble shows in the batch means of the ranks, which cost a tenth as much to check.
+    ranks = np.empty(len(values))
+    ranks[np.argsort(values)] = np.linspace(-1, 1, len(values))
+    noise = batch_noise(np.column_stack([ranks, 2 * np.abs(ranks)]))
+    if np.mean(noise**2, axis=0).max() * 6 * MIN_ESS <= 1 / 3:
+        return "ok"
+    by_chain = values.astype(float).reshape(chains, -1)
+    if 1 < chains <= FEW_CHAINS and array_stats.rhat(by_chain, method="rank") >= MAX_R_HAT:
         return "r_hat"
-    return "ok" if effective_size(clipped, chains) >= MIN_ESS else "low_ess"
+    return "ok" if array_stats.ess(by_chain, method="bulk") >= MIN_ESS else "low_ess"
 
 
 def stops_short(density: Density, draws: Draws, axis: int) -> bool:

@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_relbelief.core.belief import Evidence
-from pymc_relbelief.core.estimates import MIN_EFFECTIVE_TERMS, Estimate
+from pymc_relbelief.core.estimates import Estimate
 from pymc_relbelief.core.grid import Grid
 
 MAX_MCSE = 0.5  # beyond this, a mean of skewed terms is not covered by its standard error
+TAIL = 0.05  # posterior mass beyond the last resolved node, above which that is no tail
+UNSEEN_DRAWS = 12  # are due in a set that gets none once in 100,000 runs
 
 
 def weigh(
@@ -48,18 +50,34 @@ def _limit(probes: Estimate) -> Estimate | None:
 
 
 def _bound_point(grid: Grid, ratio: Estimate, posterior: Estimate, prior: Estimate) -> Evidence:
-    """Bound RB at a point beyond the resolved nodes, taking it to stay monotone out there."""
+    """Bound RB at a point beyond the resolved nodes of one law, whose density falls out there.
+
+    RB must fall, or rise, all the way to its last nodes as well.
+    """
     nodes = ratio[grid.node_columns]
     known = np.flatnonzero(nodes.trusted & (nodes.mcse < MAX_MCSE))
-    level = grid.focus[-1]
-    if len(known) < 3 or grid.node_levels[known[0]] < level < grid.node_levels[known[-1]]:
+    level, column = grid.focus[-1], grid.limit_columns[-1]
+    if len(known) < 6 or grid.node_levels[known[0]] <= level <= grid.node_levels[known[-1]]:
         return Evidence()
-    outer, inner = known[[0, 2]] if level <= grid.node_levels[known[0]] else known[[-1, -3]]
-    margin = 3 * nodes.mcse[outer]
-    if nodes.log[outer] + margin < nodes.log[known].max() and nodes.log[outer] < nodes.log[inner]:
-        return Evidence(log_rb_upper=float(nodes.log[outer] + margin))
-    if posterior.trusted[grid.limit_columns[-1]] and nodes.log[outer] > nodes.log[inner]:
-        return Evidence(log_rb_lower=float(nodes.log[outer] - margin))
+    side = -1 if level < grid.node_levels[known[0]] else 1
+    known = known[::-side]
+    outer, margin = nodes.log[known[0]], 4 * nodes.mcse[known[0]]
+    # How far the other law falls between the last node and the point.
+    density = np.zeros(len(prior.log))
+    narrow = grid.node_columns[grid.node_columns < grid.cells]
+    density[narrow] = np.log(grid.edges[narrow] - grid.edges[narrow - 1])
+    ends = [grid.node_columns[known[0]], column]
+    falls = [-np.diff(each.log[ends] - density[ends])[0] for each in (posterior, prior)]
+    beyond = np.exp(posterior.log[: grid.cells])
+    beyond = beyond[side * np.append(grid.edges, np.inf) > side * grid.node_levels[known[0]]].sum()
+    if not posterior.trusted[column] and beyond < TAIL and outer + margin < nodes.log[known].max():
+        falling = outer + margin / 2 < nodes.log[known[5]]
+        if falling or (prior.trusted[column] and not grid.bound_side):
+            ceiling = outer + margin + (0 if falling else max(falls[1], 0) + 4 * prior.mcse[column])
+            return Evidence(log_rb_upper=float(ceiling))
+    if posterior.trusted[column] and outer - margin / 2 > nodes.log[known[5]] and not grid.bound_side:
+        floor = outer - margin - max(falls[0], 0) - 4 * posterior.mcse[column]
+        return Evidence(log_rb_lower=float(floor))
     return Evidence()
 
 
@@ -103,11 +121,11 @@ def _weigh_set(
         return Evidence(float(ratio.log[0]), float(ratio.mcse[0]), **fields), ratio
     # A mass that too few draws fell in is below what would have given enough of them.
     ceilings = [
-        np.logaddexp(estimate.log[0] + np.log(2), np.log(MIN_EFFECTIVE_TERMS / 4 / size))
+        np.logaddexp(estimate.log[0] + np.log(3), np.log(UNSEEN_DRAWS / size))
         for estimate, size in zip((after, before), draws, strict=True)
     ]
     if before.trusted[0]:
-        fields["log_rb_upper"] = float(min(ceilings[0], 0) - before.log[0] + 3 * before.mcse[0])
+        fields["log_rb_upper"] = float(min(ceilings[0], 0) - before.log[0] + 4 * before.mcse[0])
     elif after.trusted[0]:
-        fields["log_rb_lower"] = float(after.log[0] - 3 * after.mcse[0] - min(ceilings[1], 0))
+        fields["log_rb_lower"] = float(after.log[0] - 4 * after.mcse[0] - min(ceilings[1], 0))
     return Evidence(**fields), None

@@ -1,16 +1,24 @@
 """The families of paths that may serve one law of a quantity, the likeliest to do well first."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from pymc_relbelief.core.aiming import gradient_lines
 from pymc_relbelief.core.conditioning import OnPaths, side_of
+from pymc_relbelief.core.frames import Survey
 from pymc_relbelief.core.grid import Grid
-from pymc_relbelief.core.laws import PointFunction, ScalarLaw
-from pymc_relbelief.core.paths import Paths, axis_lines, lines_to_bound, rays, regression_lines
+from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
+from pymc_relbelief.core.paths import (
+    Paths,
+    axis_lines,
+    lines_to_bound,
+    rays,
+    regression_lines,
+    sheets,
+)
 from pymc_relbelief.core.terrain import Terrain
 from pymc_relbelief.core.valley import Valley, find_valley
 
@@ -23,9 +31,11 @@ class Families:
     bound_law: ScalarLaw  # the same, in coordinates in which a scale can reach zero
     terrain: Terrain
     grid: Grid
+    atoms: Array
+    distance: float  # of the hypothesis from the draws, in standard deviations
     rng: np.random.Generator
     by_gradient: bool  # whether the density's gradient should give the first lines
-    by_rays: bool  # whether the bound lies in a valley, and not where a scale vanishes
+    frames_only: bool  # whether single lines have failed an audit
 
     @cached_property
     def valley(self) -> Valley | None:
@@ -37,6 +47,21 @@ class Families:
         side = self.grid.bound_side or finite[0]
         return find_valley(self.bound_law, support.bound(side), side, self.rng)
 
+    @property
+    def has_rays(self) -> bool:
+        """Whether there is a valley that lines would pass by. They cross one of rank 1."""
+        return self.valley is not None and len(self.valley.normals) > 1
+
+    @cached_property
+    def survey(self) -> Survey:
+        """What is known of the quantity's turns around the law's own draws."""
+        return Survey(self.law, self.grid, self.atoms, self.distance, self.rng, self.frames_only)
+
+    def _survey(self, law: ScalarLaw) -> Survey:
+        if law is self.law:
+            return self.survey
+        return Survey(law, self.grid, self.atoms, 0.0, self.rng, self.frames_only)
+
     @cached_property
     def _regression_lines(self) -> Paths:
         return regression_lines(self.law)
@@ -45,33 +70,66 @@ class Families:
     def _gradient_lines(self) -> Paths:
         return gradient_lines(self.law, self.terrain)
 
-    def lines(self, law: ScalarLaw) -> Iterator[Paths]:
-        """Yield the families of straight lines."""
-        kinds = ["regression", "axis"]
-        if law is self.law:
-            kinds = ["gradient", *kinds] if self.by_gradient else kinds
-            kinds.sort(key=lambda kind: kind != self.terrain.favourite)
-        for kind in kinds:
+    @cached_property
+    def _axis_lines(self) -> list[Paths]:
+        return list(axis_lines(self.law))
+
+    def _candidates(self, law: ScalarLaw) -> Iterator[Paths]:
+        if law is not self.law:
+            yield regression_lines(law)
+            yield from axis_lines(law)
+            return
+        kinds = ["gradient"] * self.by_gradient + ["regression", "axis"]
+        for kind in sorted(kinds, key=lambda kind: kind != self.terrain.favourite):
             if kind == "axis":
-                yield from axis_lines(law)
-            elif kind == "gradient":
-                yield self._gradient_lines
+                yield from self._axis_lines
             else:
-                yield self._regression_lines if law is self.law else regression_lines(law)
+                yield self._gradient_lines if kind == "gradient" else self._regression_lines
+
+    def lines(self, law: ScalarLaw) -> Iterator[Paths]:
+        """Yield the straight lines that give what the grid asks for: single ones, then frames."""
+        survey = self._survey(law)
+        common_event = not len(self.grid.node_levels) and len(self.grid.edges) == 1
+        for paths in () if self.frames_only else self._candidates(law):
+            checked = survey.checked(paths)
+            if checked.monotone or common_event:
+                yield checked
+        if survey.turns:
+            yield from survey.frames
+
+    def sheets(self) -> Paths | None:
+        """Return lines along the best axis, side by side across the next, if both matter."""
+        axes = [each for each in self._axis_lines if each.axis is not None]
+        inner = next((each for each in map(self.survey.checked, axes) if each.monotone), None)
+        if inner is None or len(axes) < 2:
+            return None
+        return sheets(self.law, inner, next(each.axis for each in axes if each.axis != inner.axis))
+
+    def source(self, law: ScalarLaw, paths: Paths, tilt: PointFunction | None = None) -> OnPaths:
+        """Follow paths over the whole grid."""
+        # A normal law falls by half the squared distance; another branch may be steeper.
+        patience = self.distance**2 + 20 if self.distance > 2 and tilt is None else 0
+        return OnPaths(law, paths, self.grid, tilt, patience=patience)
 
     def inside(self, law: ScalarLaw, tilt: PointFunction | None = None) -> Iterator[OnPaths]:
         """Yield sources that need not tend to a bound, and so stop short of the probes near it."""
         grid = self.grid
         within = side_of(grid.focus[0], -grid.bound_side) if grid.bound_side else (-np.inf, np.inf)
-        source = partial(OnPaths, law, grid=grid, tilt=tilt, within=within)
-        yield from map(source, self.lines(law))
-        if tilt is None and law is self.bound_law and self.valley:
-            yield source(rays(law, self.valley))
+        for paths in self.lines(law):
+            yield replace(self.source(law, paths, tilt), within=within)
+        if law.quantity is self.bound_law.quantity and self.has_rays:
+            yield replace(self.to_bound("rays", law, tilt)[0], within=within)
 
-    def to_bound(self, law: ScalarLaw, tilt: PointFunction | None = None) -> list[OnPaths]:
-        """Return the sources that tend to the hypothesis's bound."""
-        if self.by_rays:
-            families = [rays(law, self.valley)] if self.valley else []
+    def to_bound(self, way: str, law: ScalarLaw, tilt: PointFunction | None = None) -> list[OnPaths]:
+        """Return the sources that reach the hypothesis's bound in one of three ways.
+
+        A scale is "vanishing", "rays" come out of a valley, or lines are "crossing" one.
+        """
+        if way == "rays":
+            families = [replace(rays(law, self.valley), monotone=True)] if self.valley else []
+        elif way == "crossing":
+            families = self._survey(law).frames
         else:
-            families = lines_to_bound(law, self.grid.support.bound(self.grid.bound_side))
-        return [OnPaths(law, paths, self.grid, tilt) for paths in families]
+            lines = lines_to_bound(law, self.grid.support.bound(self.grid.bound_side))
+            families = [each for each in map(self._survey(law).checked, lines) if each.monotone]
+        return [self.source(law, paths, tilt) for paths in families]

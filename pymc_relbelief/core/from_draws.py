@@ -1,27 +1,18 @@
 """Assess quantities from their prior and posterior draws, with no density to evaluate."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pymc_relbelief.core.belief import Belief, Question
-from pymc_relbelief.core.conclusion import Comparison, conclude
+from pymc_relbelief.core.belief import Question
+from pymc_relbelief.core.conclusion import Comparison
 from pymc_relbelief.core.conditioning import count
 from pymc_relbelief.core.estimates import MIN_EFFECTIVE_TERMS, Estimate
 from pymc_relbelief.core.grid import Grid
-from pymc_relbelief.core.laws import Array
+from pymc_relbelief.core.laws import Array, Samples
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.ratio_fit import RatioFit, fit_ratios
 from pymc_relbelief.core.support import Support
-
-
-@dataclass(frozen=True)
-class Samples:
-    """Draws of several quantities, one a row, stored chain after chain."""
-
-    values: Array
-    chains: int
 
 
 def guess_support(posterior: Array, prior: Array, question: Question) -> Support:
@@ -44,21 +35,20 @@ def guess_support(posterior: Array, prior: Array, question: Question) -> Support
     return Support(*bounds)
 
 
-def assess_draws(
+def compare_draws(
     posterior: Samples,
     prior: Samples,
     layouts: Sequence[Layout],
     questions: Sequence[Question],
     rng: np.random.Generator,
-) -> list[tuple[Belief, int]]:
-    """Return each quantity's belief, and how many prior draws it needs if it has too few."""
+) -> Iterator[Comparison]:
+    """Yield each quantity's estimates."""
     grids = [
         layout.grid(question, narrow_cell=False)
         for layout, question in zip(layouts, questions, strict=True)
     ]
-    plain = [i for i, layout in enumerate(layouts) if not len(layout.atoms)]
+    plain = [i for i, layout in enumerate(layouts) if not layout.has_masses]
     fits = dict(zip(plain, _fit(posterior, prior, plain, grids, rng), strict=True))
-    results = []
     for index, (layout, grid) in enumerate(zip(layouts, grids, strict=True)):
         rows = [Samples(each.values[index], each.chains) for each in (posterior, prior)]
         fit = fits.get(index)
@@ -67,18 +57,14 @@ def assess_draws(
         else:
             after, before = (count(row.values, row.chains, grid) for row in rows)
             estimates = after, before, after.over(before)
-            if layout.smooth:
+            if layout.smooth and not layout.is_event:
                 estimates = _with_continuous_part(estimates, rows, layout, grid, rng)
         # The bounds on unseen masses allow for the autocorrelation of usual chains.
         sizes = len(rows[0].values) / 4, len(rows[1].values)
-        method = "series" if layout.smooth else "counts"
-        belief = conclude(Comparison(grid, *estimates, sizes, method), questions[index])
+        method = "series" if layout.smooth and not layout.is_event else "counts"
         needed = fit.prior_draws_needed if fit else _draws_needed(*estimates[:2], grid, sizes[1])
-        if belief.status == "ok" or not needed:
-            results.append((belief, 0))
-        else:
-            results.append((replace(belief, status="few_prior_draws"), needed))
-    return results
+        # It answers only where there are draws, so there is nothing further out to search for.
+        yield Comparison(grid, *estimates, sizes, method, True, True, needed)
 
 
 def _fit(

@@ -19,6 +19,8 @@ OVERHANG = np.array([0.6, 1.4, 2.5])  # standard deviations beyond the outermost
 GRADING = np.array([-3, -1, -0.3, -0.1, 0.1, 0.3, 1, 3])  # nodes around a far reference value
 PROBE_DEPTHS = np.array([6.0, 9.0, 12.0])  # levels from the posterior median towards a bound
 MAX_DELTA_CELLS = 600
+GAP = 300  # spreads over the number of draws; a normal law's 95% has spacings of up to 17
+REMOTE = 0.005  # of the draws: about 20, too few to show that an estimate is half of the truth
 
 
 def _nothing() -> Array:
@@ -44,6 +46,7 @@ class Grid:
     limit_columns: Array = field(default_factory=_nothing)
     focus: Array = field(default_factory=_nothing)  # the levels that the hypothesis hinges on
     bound_side: int = 0  # -1 or +1 for a point hypothesis on a bound
+    gap_columns: Array = field(default_factory=_nothing)  # of the curve, with no draws near them
 
     @property
     def cells(self) -> int:
@@ -71,6 +74,8 @@ class Grid:
         levels = np.concatenate([self.node_levels, self.support.level(self.item_values)])
         columns = np.concatenate([self.node_columns, self.item_columns])
         distance = np.maximum(self.bulk[0] - levels, levels - self.bulk[1])
+        if len(self.gap_columns):
+            distance[np.isin(columns, self.gap_columns)] = np.inf
         return columns[distance <= max(distance.min(), 0)]
 
     @property
@@ -78,11 +83,36 @@ class Grid:
         """The columns whose error says how good an estimate is."""
         return self.null_columns or self.bulk_columns[[0, -1]].tolist()
 
-    def columns_beyond(self, levels: Array) -> Array:
-        """Mark the cells and the edges that lie beyond all these levels."""
-        below, above = self.edges < levels.min(), self.edges > levels.max()
-        cells = np.append(below, False) | np.append(False, above)
-        return np.concatenate([cells, below | above, np.zeros(len(self.null_groups), bool)])
+    def intervals(self, column: int) -> tuple[Array, Array]:
+        """Return the starts and the stops of the levels that one of the null columns stands for."""
+        if self.null_cells is None:
+            return self.focus[-1:], self.focus[-1:]
+        cells = self.null_cells if column == self.null_columns[0] else ~self.null_cells
+        lower, upper = np.r_[-np.inf, self.edges][cells], np.r_[self.edges, np.inf][cells]
+        return np.setdiff1d(lower, upper), np.setdiff1d(upper, lower)
+
+    def nearest(self, column: int, levels: Array) -> float:
+        """Return the level of a null column that is nearest to the middle of these draws."""
+        candidates = np.clip(middle := np.median(levels), *self.intervals(column))
+        return float(candidates[np.argmin(np.abs(candidates - middle))])
+
+    def is_remote(self, levels: Array, column: int) -> bool:
+        """Whether too few of these draws lie at a null column, or beyond it, to vouch for it."""
+        starts, stops = self.intervals(column)
+        share = sum(
+            min(np.mean(levels >= start), np.mean(levels <= stop))
+            for start, stop in zip(starts, stops, strict=True)
+        )
+        return bool(share < REMOTE)
+
+    def columns_towards(self, levels: Array, level: float, column: int) -> Array:
+        """Mark a null column, and the columns in that tail of these draws where `level` lies."""
+        side = np.sign(level - np.median(levels))
+        out = side * self.edges > np.quantile(side * levels, 1 - REMOTE)
+        cells = np.append(False, out) if side > 0 else np.append(out, False)
+        columns = np.concatenate([cells, out, np.zeros(len(self.null_groups), bool)])
+        columns[column] = True
+        return columns
 
     def on_nodes(self, nodes: Array, bulk: tuple[float, float]) -> "Grid":
         """Return a continuous grid for the same hypothesis, with other nodes."""
@@ -100,6 +130,7 @@ class Grid:
             node_columns=len(edges) + 1 + np.searchsorted(edges, nodes),
             null_cells=None if self.null_cells is None else self.null_cells[starts],
             limit_columns=np.searchsorted(edges, self.focus)[: len(self.limit_columns)],
+            gap_columns=_nothing(),
         )
 
 
@@ -116,6 +147,7 @@ def make_grid(
     atoms: Array | None = None,
     widen: tuple[float, float] = (1, 1),
     narrow_cell: bool = True,
+    extra_nodes: Array | None = None,
 ) -> Grid:
     """Lay a grid over the continuous posterior `values`, the `atoms` and the hypothesis.
 
@@ -149,33 +181,31 @@ def make_grid(
         elif len(levels):
             nodes = _reach_out(nodes, focus, spread)
 
+    extra_nodes = np.zeros(0) if extra_nodes is None else extra_nodes
+    nodes = np.concatenate([nodes, extra_nodes])
     item_values, item_half_width = atoms, 0.0
     fixed = np.concatenate([atoms - slack, atoms + slack, focus])
-    if question.delta and (lattice := _lattice(question, support, values, atoms)) is not None:
+    if question.delta and (lattice := _lattice(question, support, values, atoms, widen)) is not None:
         item_values, item_half_width = lattice, question.delta
-        walls = np.r_[lattice - question.delta, lattice[-1] + question.delta]
+        last = np.append(np.diff(lattice) > 3 * question.delta, True)
+        walls = np.r_[lattice - question.delta, lattice[last] + question.delta]
         walls = support.level(walls[(walls > support.low) & (walls < support.high)])
         walls = walls + slack.max(initial=0)
         gaps = np.abs(walls[:, None] - focus).min(axis=1, initial=np.inf)
         fixed = np.concatenate([walls[gaps > 1e-7 * spread], focus])
     elif len(atoms) and len(nodes):
-        nodes = nodes[np.abs(nodes[:, None] - atoms).min(axis=1) > 0.02 * spread]
+        nodes = nodes[np.abs(nodes[:, None] - atoms).min(axis=1) > 1e-4 * spread]
     if point is not None:
         half = max(1e-6 * spread, 1e-12 * abs(point))
-        nodes = np.append(nodes[np.abs(nodes - point) > 0.04 * spread], point)
+        apart = np.abs(nodes - point) > np.where(np.isin(nodes, extra_nodes), 2 * half, 0.04 * spread)
+        nodes = np.append(nodes[apart], point)
         fixed = np.append(
             fixed[fixed != point], [point - half, point + half] if narrow_cell else []
         )
     nodes = np.unique(nodes)
     own_edge = (nodes != point) | (not narrow_cell)
-    if item_half_width:  # of the nodes, only those that grade a far cell are still needed
-        near = np.abs(nodes[:, None] - focus).min(axis=1, initial=np.inf) < 3.1 * spread
-        helpers = nodes[near & ((nodes < levels[0]) | (nodes > levels[-1]))] if len(levels) else []
-        edges, nodes, own_edge = (
-            np.unique(np.concatenate([fixed, helpers])),
-            nodes[:0],
-            own_edge[:0],
-        )
+    if item_half_width:
+        edges, nodes, own_edge = np.unique(fixed), nodes[:0], own_edge[:0]
     else:
         edges = np.unique(np.concatenate([fixed, nodes[own_edge]]))
     node_columns = np.searchsorted(edges, nodes) + own_edge * (len(edges) + 1)
@@ -193,7 +223,7 @@ def make_grid(
         item_columns[np.argmin(np.abs(item_values - ends.mean()))] = 2 * len(edges) + 1
     return Grid(
         support, edges, bulk, nodes, node_columns, item_values, item_columns, item_half_width,
-        null_cells, limit_columns, focus, side,
+        null_cells, limit_columns, focus, side, node_columns[_in_gaps(nodes, levels, spread)],
     )  # fmt: skip
 
 
@@ -232,6 +262,14 @@ def _nodes(levels: Array, widen: tuple[float, float]) -> tuple[Array, float]:
     return nodes[np.append(True, nodes[1:] - nodes[:-1] > 1e-3 * spread)], spread
 
 
+def _in_gaps(nodes: Array, levels: Array, spread: float) -> Array:
+    """Mark the nodes that lie between two sorted draws which are far apart."""
+    if not len(levels):
+        return np.zeros(0, bool)
+    above = np.searchsorted(levels, nodes).clip(1, len(levels) - 1)
+    return levels[above] - levels[above - 1] > GAP * spread / len(levels)
+
+
 def _reach_out(nodes: Array, focus: Array, spread: float) -> Array:
     """Add nodes on the way to each far focus level, around it, and as far on the other side."""
     centre = nodes[len(nodes) // 2]
@@ -261,19 +299,22 @@ def _probes(levels: Array, spread: float, support: Support, side: int) -> Array:
     return probes - side * max(side * (probes[-1] - closest), 0)
 
 
-def _lattice(question: Question, support: Support, values: Array, atoms: Array) -> Array | None:
+def _lattice(
+    question: Question, support: Support, values: Array, atoms: Array, widen: tuple[float, float]
+) -> Array | None:
     """Return the centres of the cells of width 2 * delta, unless they are too fine to matter."""
     assert question.delta is not None
-    origin = question.hypothesis.low if question.hypothesis else 0.0
+    origin, width = question.hypothesis.low if question.hypothesis else 0.0, 2 * question.delta
     seen = np.concatenate([values, atoms])
-    margin = 0.3 * np.subtract(*np.quantile(seen, [0.99, 0.01]))
-    ends = np.clip([seen.min() - margin, seen.max() + margin], support.low, support.high)
-    first, last = np.round((ends - origin) / (2 * question.delta) + [1e-9, -1e-9])
-    if last - first > MAX_DELTA_CELLS:
+    core = np.quantile(seen, [0.01, 0.99])
+    ends = np.array([seen.min(), seen.max()]) + (0.3 * np.ptp(core) + width) * np.multiply(widen, [-1, 1])
+    ends = np.clip(ends, support.low, support.high)
+    (first, last), (low, high) = np.round((np.array([ends, core]) - origin) / width + [1e-9, -1e-9])
+    if high - low > MAX_DELTA_CELLS:
         return None
-    steps = np.arange(first, last + 1)
-    if question.hypothesis and max(first, -last) <= MAX_DELTA_CELLS:
-        steps = np.arange(min(first, 0), max(last, 0) + 1)
-    elif question.hypothesis:
-        return None
-    return origin + 2 * question.delta * steps
+    # Heavy tails are cut short, and what they hold counts as unranked.
+    spare = max((MAX_DELTA_CELLS - (high - low)) // 2, MAX_DELTA_CELLS // 10)
+    if question.hypothesis:
+        first, last = min(first, 0), max(last, 0)
+    steps = np.arange(max(first, low - spare), min(last, high + spare) + 1)
+    return origin + width * (np.union1d(steps, 0) if question.hypothesis else steps)

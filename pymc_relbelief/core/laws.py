@@ -1,7 +1,7 @@
 """What the core knows of a model: densities, draws and quantities on a flat space."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +30,8 @@ class Density:
     continuous: Array  # False for the coordinates that hold integers
     cost: float  # array operations per point: budgets use this, never a clock
     factors: PointFunction | None = None  # the summands of `log`, one a column
+    # Coordinates, and for each a value at which the density has a spike or a separate mode.
+    landmarks: tuple[Array, Array] = field(default_factory=lambda: (np.zeros(0, int), np.zeros(0)))
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,14 @@ class Draws:
 
 
 @dataclass(frozen=True)
+class Samples:
+    """Draws of a quantity, or of several with one a row, stored chain after chain."""
+
+    values: Array
+    chains: int  # 0 for independent draws
+
+
+@dataclass(frozen=True)
 class Law:
     """The prior or the posterior, with the elements of one quantity as functions on it."""
 
@@ -68,6 +78,8 @@ class Law:
     quantity_gradient: Callable[[Array, int], tuple[Array, Array]]  # of one element
     values: Array  # the quantity at the draws
     blocks: Sequence[slice] = ()  # the coordinates of each variable
+    # Functions, one a column, at whose zeros the quantity may switch from one formula to another.
+    guards: PointFunction | None = None
 
     def element(self, index: int) -> "ScalarLaw":
         """Restrict the quantity to one element."""
@@ -78,6 +90,7 @@ class Law:
             lambda points: self.quantity_gradient(points, index),
             self.values[:, index],
             index,
+            self.guards,
         )
 
 
@@ -91,6 +104,7 @@ class ScalarLaw:
     quantity_gradient: Callable[[Array], tuple[Array, Array]]
     values: Array
     turn: int = 0
+    guards: PointFunction | None = None
 
     def order(self) -> Array:
         """Return the rows in the order of their use.

@@ -12,6 +12,7 @@ from pymc_relbelief.core.support import Support
 
 MAX_ATOMS = 2000
 MAX_UNVISITED_ATOMS = 200
+ROUNDING = 1e-14  # a few dozen roundings, as on the diagonal of a correlation matrix
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,24 @@ class Layout:
         return len(self.atoms) > 0 or self.is_event
 
     def grid(
-        self, question: Question, widen: tuple[float, float] = (1, 1), narrow_cell: bool = True
+        self,
+        question: Question,
+        widen: tuple[float, float] = (1, 1),
+        narrow_cell: bool = True,
+        extra_nodes: Array | None = None,
     ) -> Grid:
         """Return the grid for a question."""
         if self.is_event:
             return event_grid(self.continuous, self.support)
-        return make_grid(self.continuous, self.support, question, self.atoms, widen, narrow_cell)
+        return make_grid(
+            self.continuous, self.support, question, self.atoms, widen, narrow_cell, extra_nodes
+        )
+
+
+def is_constant(posterior: Array, prior: Array) -> bool:
+    """Whether all the draws have one value, up to rounding."""
+    ends = np.array([posterior.min(), posterior.max(), prior.min(), prior.max()])
+    return bool(np.ptp(ends) <= ROUNDING * np.abs(ends).max() < np.inf)
 
 
 def find_layout(
@@ -56,8 +69,6 @@ def find_layout(
             raise ValueError(f"it is NaN at some of the {name} draws")
     if not np.isfinite(posterior).all():
         raise ValueError("it is infinite at some of the posterior draws")
-    if prior.min() == prior.max() == posterior.min() == posterior.max() and kind != "boolean":
-        raise ValueError(f"it is constant, always {prior[0]:g}")
     if kind == "margin":
         return Layout(Support(), np.zeros(0), posterior, is_event=True)
     if posterior.min() < support.low or posterior.max() > support.high:

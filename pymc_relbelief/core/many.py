@@ -4,28 +4,29 @@ Group effects are independent given the other parameters. One evaluation of the 
 moves along a line for every element at once, each read from its own factors of the density.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
-from pymc_relbelief.core.belief import Belief, Question
-from pymc_relbelief.core.conclusion import Comparison, conclude
+from pymc_relbelief.core.belief import Question
+from pymc_relbelief.core.conclusion import Comparison
 from pymc_relbelief.core.conditioning import OVERHEAD, whole_rounds
 from pymc_relbelief.core.crossings import conditional_terms
 from pymc_relbelief.core.effort import Effort
 from pymc_relbelief.core.estimates import REPLICATES, Estimate, Terms, average, with_control
 from pymc_relbelief.core.gaussian import winsorise
 from pymc_relbelief.core.grid import Grid
-from pymc_relbelief.core.laws import Array, Law, PointFunction
+from pymc_relbelief.core.laws import Array, Law
 from pymc_relbelief.core.layout import Layout
+from pymc_relbelief.core.levels import resolve_levels
 from pymc_relbelief.core.panels import Reach, fit_panels
 from pymc_relbelief.core.paths import clean
-from pymc_relbelief.core.side import Side, is_singular
+from pymc_relbelief.core.separation import Separation, separate
+from pymc_relbelief.core.side import Side
 from pymc_relbelief.core.terrain import Terrain
 
-NOBODY, SEVERAL = -1, -2
 FIRST_PATHS = 16_000
 PATHS_AT_ONCE = 2**15
 EVALUATIONS_PER_PATH = 17
@@ -34,53 +35,8 @@ MAX_COVARIATES = 8
 CONTROLLED_MCSE = 0.005  # a smaller error is not worth the time
 
 
-@dataclass(frozen=True)
-class Separation:
-    """Each element's own coordinate, and a matrix that sums the factors which it enters."""
-
-    coordinates: Array
-    factors: sparse.csr_array
-
-
-def separate(law: Law) -> Separation | None:
-    """Find a variable whose coordinates each move one element, and no factor in common."""
-    point, scale = law.draws.points[:1], law.draws.scale
-    assert law.density.factors is not None
-    for block in law.blocks:
-        axes = np.arange(point.shape[1])[block]
-        if len(axes) < law.values.shape[1] or not law.density.continuous[block].all():
-            continue
-        owners = _owners(law.quantity, point, axes, scale)
-        if owners.min() < 0 or len(np.unique(owners)) < len(owners):
-            continue
-        # A factor's dependence can switch off at a point, so look at a few.
-        found = [
-            _owners(law.density.factors, p[None], axes[owners], scale) for p in law.draws.thinned(3)
-        ]
-        factor_owners = np.max(found, axis=0)
-        if np.all((found == factor_owners) | np.equal(found, NOBODY)) and np.min(found) > SEVERAL:
-            owned = np.flatnonzero(factor_owners >= 0)
-            entries = np.ones(len(owned)), (factor_owners[owned], owned)
-            shape = len(owners), len(factor_owners)
-            return Separation(axes[owners], sparse.csr_array(entries, shape=shape))
-    return None
-
-
-def _owners(function: PointFunction, point: Array, axes: Array, scale: Array) -> Array:
-    """Tell which of the axes moves each output, by moving half of them for each binary digit."""
-    digits = np.arange(len(axes).bit_length())
-    halves = (np.arange(len(axes)) >> digits[:, None] & 1).astype(bool)
-    points = np.repeat(point, 2 * len(digits) + 1, axis=0)
-    points[1:, axes] += np.concatenate([halves, ~halves]) * scale[axes] * (0.5 + np.sin(axes) / 4)
-    outputs = function(points)
-    moved = np.abs(outputs[1:] - outputs[0]) > 1e-13 * (np.abs(outputs[0]) + 1e-3)
-    ones, zeros = np.split(moved, 2)
-    owners = np.where(np.all(ones != zeros, axis=0), 2**digits @ ones, SEVERAL)
-    return np.where(moved.any(axis=0), owners, NOBODY)
-
-
 def _joint_terms(
-    law: Law, separation: Separation, elements: Array, grids: Sequence[Grid], rows: Array
+    law: Law, separation: Separation, elements: Array, grids: Mapping[int, Grid], rows: Array
 ) -> list[Terms]:
     """Return the conditional terms of the given elements on lines through the given draws."""
     origins, count = law.draws.points[rows], len(rows)
@@ -107,8 +63,9 @@ def _joint_terms(
 
     focus = np.repeat([grid.focus for grid in chosen], count, axis=0).T
     low, high = np.repeat([grid.edges[[0, -1]] for grid in chosen], count, axis=0).T
-    reach = Reach(low, high, focus, chosen[0].null_cells is not None)
-    panels = fit_panels(evaluate, len(elements) * count, reach)
+    reach = Reach(low, high, focus, chosen[0].null_cells is not None, turns=False)
+    panels = fit_panels(evaluate, len(elements) * count, reach, None, _landmarks(law, axes, origins))
+    panels = resolve_levels(panels, lambda path, positions: evaluate(path, positions)[1], reach)
     panels = panels[np.argsort(panels.path, kind="stable")]
     starts = np.searchsorted(panels.path, count * np.arange(len(elements) + 1))
     panels = replace(panels, path=panels.path % count)
@@ -118,15 +75,29 @@ def _joint_terms(
     ]
 
 
+def _landmarks(law: Law, axes: Array, origins: Array) -> Array | None:
+    """Return the positions of each coordinate's landmarks on its lines, one column a line."""
+    marked, values = law.density.landmarks
+    mark, element = np.nonzero(marked[:, None] == axes)
+    if not len(mark):
+        return None
+    order = np.argsort(element, kind="stable")
+    mark, element = mark[order], element[order]
+    turn = np.arange(len(element)) - np.searchsorted(element, element)
+    table = np.full((turn.max() + 1, len(axes), 1), np.nan)
+    table[turn, element, 0] = values[mark]
+    return ((table - origins[:, axes].T) / law.draws.scale[axes, None]).reshape(len(table), -1)
+
+
 def _estimate_jointly(
-    law: Law, separation: Separation, grids: Sequence[Grid], effort: Effort
-) -> list[Estimate]:
+    law: Law, separation: Separation, grids: Mapping[int, Grid], effort: Effort
+) -> dict[int, Estimate]:
     """Give every element a few lines, then more to those whose errors are largest."""
     order, size = law.draws.spread_order(), len(grids)
     covariates = _common_coordinates(law, separation)
-    terms: list[list[Terms]] = [[] for _ in grids]
+    terms: dict[int, list[Terms]] = {element: [] for element in grids}
     estimates: dict[int, Estimate] = {}
-    active: Array = np.arange(size)
+    active: Array = np.array([*grids])
     done, work = 0, effort.work
     total = whole_rounds(law.draws, np.clip(FIRST_PATHS / size, REPLICATES, 1024))
     while True:
@@ -150,7 +121,7 @@ def _estimate_jointly(
         affordable = int(np.clip(work / 10 / max(lines * OVERHEAD, 1), 0, size))
         worst = np.argsort(-errors)[: min(affordable, np.sum(errors > effort.target_mcse))]
         if done == total or not needed or not len(worst):
-            return [*estimates.values()]
+            return estimates
         active, work = np.sort(active[worst]), work - len(worst) * lines * OVERHEAD
 
 
@@ -182,68 +153,98 @@ def _exchangeable(law: Law, separation: Separation) -> bool:
 
 
 def _shared_prior(
-    prior: Law, layout: Layout, grids: Sequence[Grid], effort: Effort, rng: np.random.Generator
-) -> list[Estimate]:
+    prior: Law, layout: Layout, grids: Mapping[int, Grid], effort: Effort, rng: np.random.Generator
+) -> dict[int, Estimate]:
     """Estimate the one prior that all the elements have, and read it off at each one's edges."""
-    first = grids[0]
-    levels = np.sort(np.concatenate([grid.node_levels for grid in grids]))
+    element, first = next(iter(grids.items()))
+    levels = np.sort(np.concatenate([grid.node_levels for grid in grids.values()]))
     ranks = np.linspace(0, len(levels) - 1, PRIOR_EDGES // 2).astype(int)
     nodes = np.union1d(levels[ranks], np.linspace(levels[0], levels[-1], PRIOR_EDGES // 2))
     shared = first.on_nodes(nodes, (np.quantile(levels, 0.1), np.quantile(levels, 0.9)))
-    law = prior.element(0)
+    law = prior.element(element)
     side = Side(law, law, Terrain(law.density, law.draws, rng), shared, layout, effort, rng)
-    estimate = side.with_null(side.estimate())
+    estimate = side.with_null(side.estimate(shared))
     densities, nulls = estimate[shared.cells : 2 * shared.cells - 1], estimate[shared.null_columns]
-    results = []
-    for grid in grids:
-        at_edges = densities.interpolate(
-            np.interp(grid.edges, shared.edges, np.arange(len(shared.edges)))
-        )
-        # Only the hypothesis needs a prior mass; the other cells' entries are never read.
-        cells = (nulls if len(nulls.log) else densities)[np.zeros(grid.cells, dtype=int)]
+    # A chord misses a parabola by an eighth of its second difference, and a spike by more.
+    bends = np.abs(np.diff(np.diff(densities.log) / np.diff(shared.edges)))
+    gaps = np.maximum(np.diff(shared.edges)[1:], np.diff(shared.edges)[:-1])
+    sag = np.pad(np.nan_to_num(bends * gaps / 4, nan=1), 1, mode="edge")
+    densities = replace(densities, mcse=np.hypot(densities.mcse, sag))
+    results = {}
+    for element, grid in grids.items():
+        at = np.empty(2 * len(grid.edges) - 1)
+        at[::2], at[1::2] = grid.edges, (grid.edges[1:] + grid.edges[:-1]) / 2
+        found = densities.interpolate(np.interp(at, shared.edges, np.arange(len(shared.edges))))
+        # Simpson's rule gives the cells between the edges. The outer two are not known.
+        cells = found[np.r_[0, 1 : len(at) : 2, 0]]
+        sums = np.exp(found.log[:-1:2] - cells.log[1:-1]) + np.exp(found.log[2::2] - cells.log[1:-1])
+        cells.log[1:-1] += np.log((sums + 4) / 6 * np.diff(grid.edges))
+        cells.trusted[[0, -1]] = False
         if len(grid.limit_columns):
             widths = [np.diff(each.edges)[each.limit_columns[0] - 1] for each in (grid, shared)]
-            cells = replace(cells, log=cells.log + np.log(widths[0] / widths[1]))
-        results.append(Estimate.join([cells, at_edges, nulls[: len(grid.null_groups)]]))
-    return results
+            point = replace(nulls, log=nulls.log + np.log(widths[0] / widths[1]))
+            cells = point.where(np.arange(grid.cells) == grid.limit_columns[0], cells)
+        results[element] = Estimate.join([cells, found[::2], nulls[: len(grid.null_groups)]])
+    return results if side.covered else {}
 
 
-def assess_many(
+def _searched(
+    law: Law,
+    separation: Separation,
+    grids: Mapping[int, Grid],
+    estimates: dict[int, Estimate],
+    rng: np.random.Generator,
+) -> dict[int, Estimate]:
+    """Drop the estimates of the elements whose hypothesis also holds in a second mode."""
+    remote = {}
+    for element, grid in grids.items():
+        if grid.null_columns:
+            levels = grid.support.level(law.values[:, element])
+            column = min(grid.null_columns, key=estimates[element].log.__getitem__)
+            if grid.is_remote(levels, column):
+                remote[element] = grid.nearest(column, levels)
+    if not remote:
+        return estimates
+    elements, support = np.array([*remote]), grids[next(iter(remote))].support
+    doubtful = separation.has_rivals(law, elements, np.array([*remote.values()]), support, rng)
+    return {key: value for key, value in estimates.items() if key not in elements[doubtful]}
+
+
+def compare_many(
     laws: tuple[Law, Law],
     non_centred: Callable[[int], Law | None],
-    layouts: Sequence[Layout],
+    layouts: Sequence[Layout | None],
     questions: Sequence[Question],
     effort: Effort,
     rng: np.random.Generator,
-    advance: Callable[[], None],
-) -> list[Belief] | None:
-    """Return a belief for each element, or None if they cannot be treated together."""
+) -> dict[int, Comparison]:
+    """Return the estimates of the elements that can be treated together."""
     posterior, prior = laws
-    alike = len({layout.support for layout in layouts}) == len(set(questions)) == 1
-    if not alike or any(len(layout.atoms) for layout in layouts):
-        return None
-    grids = [layout.grid(question) for layout, question in zip(layouts, questions, strict=True)]
-    if grids[0].bound_side or (separation := separate(posterior)) is None:
-        return None
-    prior_separation = separate(prior)
-    if prior_separation is None:
-        return None
+    plain = {i: layout for i, layout in enumerate(layouts) if layout and not len(layout.atoms)}
+    kinds = Counter((layout.support, questions[i]) for i, layout in plain.items())
+    if not kinds or not (separation := separate(posterior)) or not (own := separate(prior)):
+        return {}
+    ((support, question), count), *_ = kinds.most_common(1)
+    if count < len(layouts) / 2:
+        return {}
+    monotone = separation.monotone(posterior, support) & own.monotone(prior, support)
+    grids = {
+        i: layout.grid(question)
+        for i, layout in plain.items()
+        if monotone[i] and (layout.support, questions[i]) == (support, question)
+    }
+    if not grids or any(grid.bound_side for grid in grids.values()):
+        return {}
     after = _estimate_jointly(posterior, separation, grids, effort)
-    continuous = all(len(grid.node_levels) for grid in grids)
-    if continuous and _exchangeable(prior, prior_separation):
+    after = _searched(posterior, separation, grids, after, rng)
+    if all(len(grid.node_levels) for grid in grids.values()) and _exchangeable(prior, own):
         # In centred coordinates, the other elements would pin their common mean in place.
-        prior = non_centred(1) or prior
-        before = _shared_prior(prior, layouts[0], grids, replace(effort, work=effort.work / 3), rng)
+        prior, layout = non_centred(1) or prior, plain[next(iter(grids))]
+        before = _shared_prior(prior, layout, grids, replace(effort, work=effort.work / 3), rng)
     else:
-        before = _estimate_jointly(prior, prior_separation, grids, effort)
-
-    beliefs = []
+        before = _searched(prior, own, grids, _estimate_jointly(prior, own, grids, effort), rng)
     sizes = len(posterior.values) / 4, len(prior.values)
-    for index, (grid, one, other) in enumerate(zip(grids, after, before, strict=True)):
-        belief = conclude(
-            Comparison(grid, one, other, one.over(other), sizes, "lines"), questions[index]
-        )
-        singular = is_singular(grid, other, prior.values[:, index])
-        beliefs.append(replace(belief, status="singular") if singular else belief)
-        advance()
-    return beliefs
+    return {
+        i: Comparison(grids[i], after[i], before[i], after[i].over(before[i]), sizes, "lines", True)
+        for i in after.keys() & before.keys()
+    }

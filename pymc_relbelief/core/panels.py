@@ -1,12 +1,13 @@
-"""Adaptive polynomial fits of the log density and the quantity along many paths at once."""
+"""Adaptive polynomial fits of the log density along many paths at once."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 from numpy.polynomial import chebyshev, legendre, polynomial
 
 from pymc_relbelief.core.laws import Array, PointFunction
+from pymc_relbelief.core.support import Support
 
 # (paths (m,), positions (k, m)) -> log density and level of the quantity, both (k, m)
 PathFunction = Callable[[Array, Array], tuple[Array, Array]]
@@ -26,9 +27,11 @@ KINK_TOLERANCE = 1e-3
 TAIL_TOLERANCE = 1e-4
 MAX_RISE = 40  # nats across a panel that the Gauss rule integrates well
 FIRST_WIDTH = 5.5  # conditional standard deviations
-MAX_SPLITS = 12
+MAX_SPLITS = 12  # for accuracy at a level: a jump of the density is then placed to 1e-3
+MAX_MASS_SPLITS = 26  # for a path's mass, which may lie in a spike a millionth of its length
 MAX_GROWTH = 30
 MAX_PANELS_PER_PATH = 80
+PANELS_PER_LANDMARK = 60  # two for each halving, on both sides of it
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,17 @@ class Panels:
     half_width: Array
     log_density: Array
     level: Array
-    log_mass: Array  # of the density that the draws follow
+    log_mass: Array  # of the density that the draws follow; only a path's total is exact
     error: Array  # of the interpolated log density
 
     def __getitem__(self, index: Array | slice) -> "Panels":
-        return Panels(*(getattr(self, field.name)[..., index] for field in fields(self)))
+        return Panels(*(getattr(self, each.name)[..., index] for each in fields(self)))
+
+    @classmethod
+    def join(cls, parts: Sequence["Panels"]) -> "Panels":
+        """Put sets of panels end to end."""
+        columns = ([getattr(part, each.name) for part in parts] for each in fields(cls))
+        return cls(*(np.concatenate(column, axis=-1) for column in columns))
 
 
 @dataclass(frozen=True)
@@ -55,15 +64,52 @@ class Reach:
     high: Array | float
     focus: Array  # (k, paths) or (k, 1)
     tails: bool = False  # whether the mass beyond a focus level matters, however small
+    edges: Array | None = None  # the only levels in the range that matter, if all paths share them
+    turns: bool = True  # whether the level may turn between a panel's nodes
+    support: Support = field(default_factory=Support)
+    patience: float = 0.0  # nats of density through which a constant level is followed
+
+    def overlaps(self, path: Array, lowest: Array, highest: Array) -> Array:
+        """Tell which of these ranges of levels meet the range of their path."""
+        return (highest >= _of(self.low, path)) & (lowest <= _of(self.high, path))
+
+    def holds_focus(self, path: Array, lowest: Array, highest: Array) -> Array:
+        """Tell which of them hold a focus level."""
+        focus = _of(self.focus, path)
+        return np.any((highest >= focus) & (lowest <= focus), axis=0)
+
+    def possible(self, level: Array) -> tuple[Array, Array]:
+        """Return the range that a level with these node values may have between the nodes."""
+        lowest, highest = level.min(axis=0), level.max(axis=0)
+        if not self.turns:
+            return lowest, highest
+        # A corner between two nodes overshoots them by at most a third of their range. That
+        # holds for the values: where they touch a bound, the level is infinite.
+        low, high = self.support.value(lowest), self.support.value(highest)
+        margin = np.nan_to_num(high - low) / 3
+        return (
+            np.fmin(self.support.level(low - margin), lowest),
+            np.fmax(self.support.level(high + margin), highest),
+        )
+
+
+def _of(values: Array | float, path: Array) -> Array | float:
+    """Select the entries of these paths, unless one entry serves them all."""
+    return np.asarray(values)[..., path] if np.shape(values)[-1:] > (1,) else values
 
 
 def fit_panels(
-    evaluate: PathFunction, count: int, reach: Reach, tilt: PointFunction | None = None
+    evaluate: PathFunction,
+    count: int,
+    reach: Reach,
+    tilt: PointFunction | None = None,
+    landmarks: Array | None = None,
 ) -> Panels:
     """Cover each path with panels, splitting the poorly fitted and extending into the tails.
 
     Position 0 of each path is a draw. With a `tilt`, the draws follow the density times
-    `exp(tilt(level))`.
+    `exp(tilt(level))`. `landmarks` holds positions, (k, paths) and padded with NaN, at which the
+    density may have a peak that the nodes would step over. The levels are left as evaluated.
     """
 
     def tilted(log_density: Array, level: Array) -> Array:
@@ -78,16 +124,21 @@ def fit_panels(
     target = focus[0] if len(focus) == 1 else np.full(count, np.nan)
     shift = 2 * (target - probe_level[1]) / (probe_level[2] - probe_level[0]) - peak
     shift = np.where(np.abs(shift) < half, shift, 0)
-    outward = np.repeat([-1, 1], count)  # 0 once a panel is no longer at the end of its path
-    path, half = np.tile(path, 2), np.concatenate([half + shift / 2, half - shift / 2])
-    middle = np.tile(peak + shift, 2) + outward * half
-    splits = np.zeros(2 * count, dtype=int)
+    cuts = np.stack([peak - 2 * half, peak + shift, peak + 2 * half])
+    if landmarks is not None:
+        cuts = np.sort(np.concatenate([cuts, landmarks]), axis=0)
+    place, path = np.nonzero(cuts[1:] > cuts[:-1])
+    start, stop = cuts[place, path], cuts[place + 1, path]
+    middle, half = (start + stop) / 2, (stop - start) / 2
+    # 0 once a panel is no longer at the end of its path
+    outward = (stop == np.nanmax(cuts, axis=0)[path]).astype(int) - (start == cuts[0, path])
+    splits = np.zeros(len(path), dtype=int)
     log_total = np.full(count, -np.inf)  # a lower bound of each path's mass
     log_beyond = np.full(count, np.inf)  # roughly the mass beyond the focus
     accepted: list[Panels] = []
-    budget = MAX_PANELS_PER_PATH * count
+    budget = MAX_PANELS_PER_PATH * count + PANELS_PER_LANDMARK * (len(path) - 2 * count)
 
-    for step in range(MAX_GROWTH + MAX_SPLITS + 1):
+    for step in range(MAX_GROWTH + MAX_MASS_SPLITS + 1):
         log_density, level = evaluate(path, middle + half * NODES[:, None])
         drawn = tilted(log_density, level)
         log_half = np.log(half)
@@ -96,23 +147,24 @@ def fit_panels(
         baseline = log_total[path] - log_half
         top = drawn.max(axis=0)
         share = np.exp(np.minimum(top - baseline, 0))
-        share[np.abs(middle) <= half] = 1  # the panel holds the draw, however narrow its peak
+        # The panel holds the draw, however narrow its peak.
+        share[(np.abs(middle) <= half) & (splits < MAX_SPLITS)] = 1
         mass_error = _fit_error(drawn)
-        rough = (np.minimum(mass_error, 1e3) * share > MASS_TOLERANCE) | (
+        rough = (np.minimum(mass_error, np.where(splits < MAX_SPLITS, 1e3, 10)) * share > MASS_TOLERANCE) | (
             (top - drawn.min(axis=0) > MAX_RISE) & (share > TAIL_TOLERANCE)
         )
 
         error = mass_error if tilt is None else _fit_error(log_density)
-        lowest, highest = level.min(axis=0), level.max(axis=0)
         depth = np.maximum(baseline - top, 0)
-        wanted = (highest >= low[path]) & (lowest <= high[path]) & (depth < 1e9)
-        sharp = np.any((highest >= focus[:, path]) & (lowest <= focus[:, path]), axis=0)
+        span = reach.possible(level)
+        wanted, sharp = reach.overlaps(path, *span), reach.holds_focus(path, *span)
         tolerance = np.where(sharp, FOCUS_TOLERANCE, CURVE_TOLERANCE * (1 + depth / 8))
-        poor = (error > tolerance) | ~_nearly_linear(level, np.minimum(tolerance, 0.03))
+        poor = error > tolerance
         poor[sharp] |= _kink_error(log_density[:, sharp]) > KINK_TOLERANCE
         budget -= len(path)
-        split = (rough | (wanted & poor)) & (splits < MAX_SPLITS) & (budget > 0)
-        split &= np.isfinite(top) & (step < MAX_GROWTH + MAX_SPLITS)
+        split = wanted & poor & (depth < 1e9) & (splits < MAX_SPLITS)
+        split |= rough & (splits < MAX_MASS_SPLITS)
+        split &= np.isfinite(top) & (budget > 0) & (step < MAX_GROWTH + MAX_MASS_SPLITS)
 
         keep = ~split & np.isfinite(top)
         accepted.append(
@@ -134,14 +186,15 @@ def fit_panels(
             travel > 0, high[path[ends]] - level[last, ends], level[last, ends] - low[path[ends]]
         )
         approaching = (short > 0) & (short < 1e4 * np.abs(travel)) & (end_depth < 1e9)
-        grow = ends[heavy | approaching]
+        resting = (travel == 0) & (end_depth < reach.patience)
+        grow = ends[heavy | approaching | resting]
 
         halves = np.flatnonzero(split)
         if not len(halves) and not len(grow):
             break
         cut = (target[path] - level[0])[halves] / (level[-1] - level[0])[halves]
         cut = np.where(
-            (np.abs(cut - 0.5) < 0.499) & _nearly_linear(level[:, halves], 1e-3), cut, 0.5
+            (np.abs(cut - 0.5) < 0.499) & nearly_linear(level[:, halves], 1e-3), cut, 0.5
         )
         left, right = half[halves] * cut, half[halves] * (1 - cut)
         grown = np.maximum(np.abs(middle[grow] - peak[path[grow]]) + half[grow], half[grow])
@@ -157,12 +210,16 @@ def fit_panels(
         splits = np.concatenate([splits[halves] + 1, splits[halves] + 1, np.zeros_like(grow)])
         outward = np.concatenate([np.zeros(2 * len(halves), dtype=int), outward[grow]])
 
-    return Panels(
-        *(
-            np.concatenate([getattr(part, field.name) for part in accepted], axis=-1)
-            for field in fields(Panels)
-        )
-    )
+    return Panels.join(accepted)
+
+
+def horner(powers: Array, x: Array) -> Array:
+    """Evaluate polynomials whose coefficients run down the first axis, lowest first."""
+    value = powers[-1] * x
+    for coefficient in powers[-2:0:-1]:
+        value += coefficient
+        value *= x
+    return value + powers[0]
 
 
 def _first_guess(probe: Array) -> tuple[Array, Array]:
@@ -187,7 +244,7 @@ def _kink_error(values: Array) -> Array:
     return last * np.minimum(15 * (last / (size[0] + size[1] + 1e-300)) ** 2, 5)
 
 
-def _nearly_linear(level: Array, tolerance: Array | float) -> Array:
+def nearly_linear(level: Array, tolerance: Array | float) -> Array:
     """Whether the level is monotone with an accurate slope, or else constant."""
     size = np.abs(TO_CHEBYSHEV[1:] @ level)
     monotone = np.arange(2, DEGREE + 1) ** 2 @ size[1:] <= 0.9 * size[0]
@@ -203,8 +260,6 @@ def _finish(
     for values, unfit in ((log_density, error > 1), (drawn, _fit_error(drawn) > 1)):
         if unfit.any():
             values[:, unfit] = _straighten(values[:, unfit])
-    kinked = ~_nearly_linear(level, 1.0)
-    level[:, kinked] = _chord(level[:, kinked])
     at_gauss = TO_GAUSS @ drawn
     top = at_gauss.max(axis=0)
     at_gauss -= top

@@ -1,30 +1,50 @@
-"""Families of paths through the draws. Any family is valid; a good one has little variance."""
+"""Families of paths through the draws, and the density and the quantity along them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from scipy import special
 
-from pymc_relbelief.core.laws import Array, ScalarLaw
-from pymc_relbelief.core.panels import PathFunction
+from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.support import Support
 from pymc_relbelief.core.valley import Valley
 
 FOLDS = 4
 MAX_AXES = 3
 FITTING_DRAWS = 8000
+QUANTITY_COST = 0.3  # of evaluating the quantity alone, relative to the density with it
+NUDGE = 1e-6  # standard deviations: short of most corners, and well above rounding
+MAX_NUDGED = 6  # lines in a frame, beyond which one gradient costs less than a nudge for each
+SHARPNESS = 8  # the power of the slope in a share: the best aligned line takes nearly all
+SHEET_STEP = 0.75  # standard deviations, at which a sum over a normal curve is exact to 1e-15
+SHEET_LINES = 24  # which span nine of them to each side
+MAX_LANDMARKS = 24  # on one path; they cost dozens of panels each
+FARTHEST_LANDMARK = 1e5  # standard deviations; a path that barely moves a coordinate passes none
 
 
 @dataclass(frozen=True)
 class Paths:
     """Lines `draw + t * step`, or curves whose speed grows as `exp(rate * t)`."""
 
-    steps: Callable[[Array], Array]  # rows of the draws -> one vector each
+    # (rows of the draws, the points that stand for them) -> `per_draw` vectors for each in turn
+    steps: Callable[[Array, Array], Array]
     kind: str = "axis"
     rate: Array | float = 0.0  # one for all the coordinates, or one each
     swelling: float = 0.0  # the rate at which a path's share of the volume grows
+    per_draw: int = 1
+    monotone: bool = False  # whether the quantity was seen to be so along every path
+    centre: Array | None = None  # of the draws, for a frame of axes that favours the most extreme
+    valley: Valley | None = None  # that rays come out of
+    axis: int | None = None  # the coordinate that moves, if only one does
+    # For a sheet: points -> the origins of `per_draw` lines for each, which pool their mass.
+    lattice: PointFunction | None = None
+
+    @property
+    def is_frame(self) -> bool:
+        """Whether several lines through each draw share the space among them."""
+        return self.per_draw > 1 and self.lattice is None
 
     def moves(self, positions: Array) -> Array:
         """Return the multiples of the step that lead to these positions, along a new last axis."""
@@ -34,35 +54,111 @@ class Paths:
         rate = np.where(self.rate, self.rate, 1e-100)
         return np.expm1(rate * times) / rate
 
-    def through(self, law: ScalarLaw, rows: Array, support: Support) -> PathFunction:
-        """Return the log density and the level along the paths through the given draws."""
-        origins, steps = law.draws.points[rows], self.steps(rows)
-        dimension = origins.shape[1]
-        chunk = max(2**18 // (7 * dimension), 8)
+    def through(
+        self, law: ScalarLaw, rows: Array, support: Support, points: Array | None = None
+    ) -> "Bundle":
+        """Lay the paths through the given draws, or through other `points` in their place."""
+        points = law.draws.points[rows] if points is None else points
+        origins = self.lattice(points) if self.lattice else np.repeat(points, self.per_draw, 0)
+        return Bundle(law, self, origins, self.steps(rows, points), support)
 
-        def evaluate_chunk(path: Array, positions: Array) -> tuple[Array, Array]:
-            # NumPy is fast when the longest axis is the contiguous one.
-            order: Literal["F", "C"] = "F" if dimension < 256 else "C"
-            points = np.empty((positions.size, dimension), order=order)
-            origin, step = (np.asarray(each[path], order=order) for each in (origins, steps))
-            for node, position in enumerate(positions):
-                block = points[node * len(path) : (node + 1) * len(path)]
-                np.multiply(step, self.moves(position), out=block)
+
+@dataclass
+class Bundle:
+    """Paths through some points. Its functions take paths (m,) and positions (k, m)."""
+
+    law: ScalarLaw
+    paths: Paths
+    origins: Array
+    steps: Array
+    support: Support
+    evaluations: float = 0.0  # of the density, so far
+
+    def __call__(self, path: Array, positions: Array) -> tuple[Array, Array]:
+        """Return the log density and the level."""
+        self.evaluations += positions.size
+        parts = [
+            np.reshape([self.law.density.log(points), self.law.quantity(points)], (2, *shape))
+            for points, shape in self._chunks(path, positions)
+        ]
+        log_density, values = np.concatenate(parts, axis=2)
+        if self.paths.swelling:
+            log_density += self.paths.swelling * positions
+        return clean(log_density, self.support.level(values))
+
+    def levels(self, path: Array, positions: Array) -> Array:
+        """Return the level alone."""
+        self.evaluations += QUANTITY_COST * positions.size
+        parts = [self.law.quantity(at).reshape(shape) for at, shape in self._chunks(path, positions)]
+        return self.support.level(np.concatenate(parts, axis=1))
+
+    def guards(self, path: Array, positions: Array) -> Array:
+        """Return the law's guards, along a new last axis."""
+        assert self.law.guards is not None
+        self.evaluations += QUANTITY_COST * positions.size
+        chunks = self._chunks(path, positions)
+        return np.concatenate([self.law.guards(at).reshape(*s, -1) for at, s in chunks], axis=1)
+
+    def points(self, path: Array, positions: Array) -> Array:
+        """Return the points at these positions, here (m,)."""
+        return self.origins[path] + self.paths.moves(positions) * self.steps[path]
+
+    def shares(self, path: Array, positions: Array) -> Array:
+        """Return the share of each point, here (m,), that its line answers for within a frame.
+
+        The shares of a frame's lines sum to 1, so the sum of their terms is unbiased. A line's
+        share vanishes with its slope, so that its term stays bounded at a turn or a flat.
+        """
+        count = self.paths.per_draw
+        frames = self.steps.reshape(-1, count, self.steps.shape[1])
+        slopes, done = np.empty((count, len(path))), 0
+        for points, (_, size) in self._chunks(path, positions[None]):
+            part = slice(done, done := done + size)
+            draw = path[part] // count
+            if count > MAX_NUDGED:
+                gradients = self.law.quantity_gradient(points)[1]
+                slopes[:, part] = [np.vecdot(gradients, frames[draw, j]) for j in range(count)]
+            else:
+                nudged = [points + NUDGE * frames[draw, j] for j in range(count)]
+                slopes[:, part] = [self.law.quantity(each) for each in nudged]
+                slopes[:, part] -= self.law.quantity(points)
+            if self.paths.centre is not None:
+                away = points - self.paths.centre
+                slopes[:, part] *= (away @ frames[0].T / np.vecdot(frames[0], frames[0])).T
+        self.evaluations += QUANTITY_COST * len(path) * min(count, MAX_NUDGED) / 2
+        sizes = np.abs(np.nan_to_num(slopes, posinf=0, neginf=0)) + 1e-300
+        weights = (sizes / sizes.max(axis=0)) ** SHARPNESS
+        return weights[path % count, np.arange(len(path))] / weights.sum(axis=0)
+
+    def landmarks(self) -> Array | None:
+        """Return the positions, (k, paths), at which coordinates pass the density's landmarks."""
+        axes, values = self.law.density.landmarks
+        moved = self.steps[:, axes].any(axis=0)
+        if not moved.any():
+            return None
+        axes, values = axes[moved], values[moved]
+        moves = (values - self.origins[:, axes]) / self.steps[:, axes]
+        rate = np.broadcast_to(self.paths.rate, self.steps.shape[1])[axes]
+        positions = np.where(rate, np.log1p(rate * moves) / rate, moves)
+        positions[~(np.abs(positions) < FARTHEST_LANDMARK)] = np.nan
+        nearest = np.argsort(np.abs(positions), axis=1)[:, :MAX_LANDMARKS]
+        return np.take_along_axis(positions, nearest, axis=1).T
+
+    def _chunks(self, path: Array, positions: Array) -> Iterator[tuple[Array, tuple[int, ...]]]:
+        """Yield the points, as many at a time as fit the cache, and the shape that they stand in."""
+        dimension = self.origins.shape[1]
+        size = max(2**18 // (len(positions) * dimension), 8)
+        # NumPy is fast when the longest axis is the contiguous one.
+        order: Literal["F", "C"] = "F" if dimension < 256 else "C"
+        for start in range(0, len(path), size):
+            some, at = path[start : start + size], positions[:, start : start + size]
+            points = np.empty((at.size, dimension), order=order)
+            origin, step = (np.asarray(a[some], order=order) for a in (self.origins, self.steps))
+            for node, position in enumerate(at):
+                block = points[node * len(some) : (node + 1) * len(some)]
+                np.multiply(step, self.paths.moves(position), out=block)
                 block += origin
-            log_density = law.density.log(points).reshape(positions.shape)
-            if self.swelling:
-                log_density = log_density + self.swelling * positions
-            return clean(log_density, support.level(law.quantity(points)).reshape(positions.shape))
-
-        def evaluate(path: Array, positions: Array) -> tuple[Array, Array]:
-            parts = [
-                evaluate_chunk(path[i : i + chunk], positions[:, i : i + chunk])
-                for i in range(0, len(path), chunk)
-            ]
-            log_density, level = (np.hstack(part) for part in zip(*parts, strict=True))
-            return log_density, level
-
-        return evaluate
+            yield points, at.shape
 
 
 def clean(log_density: Array, level: Array) -> tuple[Array, Array]:
@@ -75,7 +171,30 @@ def clean(log_density: Array, level: Array) -> tuple[Array, Array]:
 
 def along(direction: Array, kind: str = "axis") -> Paths:
     """Return parallel lines."""
-    return Paths(lambda rows: np.broadcast_to(direction, (len(rows), len(direction))), kind)
+    (moved,) = np.nonzero(direction)
+    axis = int(moved[0]) if len(moved) == 1 else None
+    return Paths(lambda rows, _: np.tile(direction, (len(rows), 1)), kind, axis=axis)
+
+
+def sheets(law: ScalarLaw, lines: Paths, axis: int) -> Paths:
+    """Repeat each line at even steps of another coordinate, across a fixed window.
+
+    Draws on one lattice have the same sheet, so it is conditioned on exactly, as a line is.
+    """
+    step = SHEET_STEP * law.draws.scale[axis]
+    start = np.median(law.draws.thinned(256)[:, axis]) - step * SHEET_LINES / 2
+
+    def lattice(points: Array) -> Array:
+        origins, place = np.repeat(points, SHEET_LINES, axis=0), (points[:, [axis]] - start) / step
+        inside = (place >= 0) & (place < SHEET_LINES)
+        places = np.where(inside, place % 1 + np.arange(SHEET_LINES), place)
+        origins[:, axis] = start + step * places.ravel()
+        return origins
+
+    def steps(rows: Array, points: Array) -> Array:
+        return np.repeat(lines.steps(rows, points), SHEET_LINES, axis=0)
+
+    return replace(lines, steps=steps, kind="sheet", per_draw=SHEET_LINES, lattice=lattice)
 
 
 def rays(law: ScalarLaw, valley: Valley) -> Paths:
@@ -83,12 +202,12 @@ def rays(law: ScalarLaw, valley: Valley) -> Paths:
     rank = len(valley.normals)
     rate = (2 * rank) ** -0.5  # a unit of position is then about a standard deviation
     return Paths(
-        lambda rows: rate * valley.offsets(law, law.draws.points[rows]), "rays", rate, rank * rate
+        lambda _, points: rate * valley.offsets(law, points), "rays", rate, rank * rate, valley=valley
     )
 
 
-def regression_lines(law: ScalarLaw) -> Paths:
-    """Follow the regression of the draws on the quantity's normal scores.
+def regression_lines(law: ScalarLaw, values: Array | None = None) -> Paths:
+    """Follow the regression of the draws on the normal scores of `values`, or of the quantity.
 
     Each fold of the draws uses the direction fitted to the others: a direction fitted to a
     draw's own noise would bias the estimate in high dimensions.
@@ -96,7 +215,7 @@ def regression_lines(law: ScalarLaw) -> Paths:
     count = len(law.values) if law.draws.chains else min(len(law.values), FITTING_DRAWS)
     points = law.draws.points[:count]
     scores = np.empty(count)
-    scores[np.argsort(law.values[:count])] = special.ndtri((np.arange(count) + 0.5) / count)
+    scores[np.argsort((law.values if values is None else values)[:count])] = special.ndtri((np.arange(count) + 0.5) / count)
     scale = law.draws.scale
     centre = np.median(points[:: max(count // 200, 1)], axis=0)
     centred = points - centre
@@ -113,7 +232,7 @@ def regression_lines(law: ScalarLaw) -> Paths:
     keep = np.where(faint, np.maximum(1 - 1.3 / np.maximum(signal, 1e-9), 0)[:, None], 1)
     slopes = slopes * keep * law.density.continuous
     slopes[~slopes.any(axis=1)] = scale * law.density.continuous
-    return Paths(lambda rows: slopes[np.minimum(rows * FOLDS // count, FOLDS)], "regression")
+    return Paths(lambda rows, _: slopes[np.minimum(rows * FOLDS // count, FOLDS)], "regression")
 
 
 def axis_lines(law: ScalarLaw) -> Iterator[Paths]:

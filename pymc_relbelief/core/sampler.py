@@ -61,6 +61,25 @@ def advance(
     return state
 
 
+def multiply(density: Density, draws: Draws, copies: int, rng: np.random.Generator) -> Draws:
+    """Follow each draw by the points of a short chain that starts from it.
+
+    The chains need no warm-up, and each mode keeps its share of the draws.
+    """
+    order = rng.permutation(len(draws.points))
+    state = _evaluate(density, draws.points[order], _first_step(density))
+    some = state.take(np.arange(min(len(order), 512)))
+    kernel = _Kernel(density, [some])
+    for _ in range(4):
+        some = kernel.move(some, rng, adapt=1.0)
+    kernel.halves = [slice(0, len(order) // 2), slice(len(order) // 2, None)]
+    states = [replace(state, step=some.step)]
+    while len(states) < copies:
+        states.append(kernel.move(states[-1], rng, adapt=0.0))
+    points = np.stack([each.points for each in states], axis=1)[np.argsort(order)]
+    return Draws(points.reshape(-1, points.shape[2]), draws.chains)
+
+
 def sample(
     density: Density, starts: Array, count: int, rng: np.random.Generator
 ) -> tuple[Draws, bool]:

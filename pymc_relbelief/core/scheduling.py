@@ -1,22 +1,40 @@
-"""Share a budget of model evaluations among the elements of a quantity."""
+"""Share a budget among the elements of a quantity, and order the routes that each may take."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
 from pymc_relbelief.core.assess import Laws, assess
 from pymc_relbelief.core.belief import Belief, Question
+from pymc_relbelief.core.conclusion import Comparison
 from pymc_relbelief.core.effort import MAX_SLACK, Effort
-from pymc_relbelief.core.laws import Law
+from pymc_relbelief.core.from_draws import compare_draws
+from pymc_relbelief.core.laws import Law, Samples
 from pymc_relbelief.core.layout import Layout
-from pymc_relbelief.core.many import assess_many
+from pymc_relbelief.core.many import compare_many
+from pymc_relbelief.core.pipeline import POOR_MCSE, Problem, settle
+from pymc_relbelief.core.singularity import is_singular
 from pymc_relbelief.core.terrain import Terrain
 
 # Each law may use a fixed amount of work, plus an amount that grows as the sampler's does.
 BASE_WORK = 1.3e8
 EVALUATIONS_PER_DRAW = 1.0
 MANY = 12  # elements from which they are treated together where the model allows
-MAX_SINGLED_OUT = 4  # of those, how many unresolved ones are then treated alone
+SINGLED_OUT = 4  # of those, about how many are then expected to need paths of their own
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The elements of one quantity under the posterior and the prior."""
+
+    posterior: Law
+    prior: Law
+    fit_status: str
+    # One of those laws, 0 or 1, in coordinates in which a scale can reach zero.
+    non_centred: Callable[[int], Law | None]
+    redrawn_prior: Callable[[int], Law]  # with the draws of a given seed
 
 
 def prior_draws(kind: str, target_mcse: float | None) -> int:
@@ -26,53 +44,85 @@ def prior_draws(kind: str, target_mcse: float | None) -> int:
 
 
 def assess_elements(
-    laws: tuple[Law, Law],
-    non_centred: Callable[[int], Law | None],
-    layouts: Sequence[Layout],
+    subject: Subject,
+    layouts: Sequence[Layout | None],
     questions: Sequence[Question],
     target_mcse: float | None,
     share: float,
     rng: np.random.Generator,
-    advance: Callable[[], None],
-) -> list[Belief]:
+) -> Iterator[Belief]:
     """Assess every element, within their `share` of the call's budget or else to the target.
 
-    `non_centred` gives one of the `laws` in coordinates in which a scale can reach zero.
+    A constant element has no layout.
     """
-    size, (posterior, prior) = len(layouts), laws
-    work = BASE_WORK + EVALUATIONS_PER_DRAW * len(posterior.values) * posterior.density.cost
+    size, laws = len(layouts), (subject.posterior, subject.prior)
+    work = BASE_WORK + EVALUATIONS_PER_DRAW * len(laws[0].values) * laws[0].density.cost
     effort = Effort(questions[0].target_mcse, work * share**0.5)
-    slack = min((size / share) ** 0.5, MAX_SLACK)
+    slack, poor_mcse = min((size / share) ** 0.5, MAX_SLACK), POOR_MCSE
     if target_mcse is not None:
         # The prior's and the posterior's errors add.
         effort, slack = Effort(target_mcse / 1.6, np.inf), 1.0
-    terrains = (
-        Terrain(posterior.density, posterior.draws, rng),
-        Terrain(prior.density, prior.draws, rng),
-    )
+    after, before = (Terrain(law.density, law.draws, rng) for law in laws)
+    non_centred, redrawn = cache(subject.non_centred), cache(subject.redrawn_prior)
 
-    def alone(index: int, work: float) -> Belief:
-        def other_laws() -> Laws | None:
-            after, before = non_centred(0), non_centred(1)
-            return (after.element(index), before.element(index)) if after and before else None
-
-        pair = posterior.element(index), prior.element(index)
-        budget = Effort(effort.target_mcse * slack, work, slack)
-        return assess(pair, terrains, layouts[index], questions[index], budget, rng, other_laws)
-
-    beliefs = None
+    problems = []
+    for index, (layout, question) in enumerate(zip(layouts, questions, strict=True)):
+        draws = [Samples(law.values[:, index], law.draws.chains) for law in laws]
+        singular = layout is not None and is_singular(
+            draws[1].values, layout, question, lambda seed, i=index: redrawn(seed).element(i)
+        )
+        alone = len(laws[0].density.continuous) == 1
+        problems.append(
+            Problem(question, draws[0], draws[1], subject.fit_status, not layout, singular, alone)
+        )
+    together: dict[int, Comparison] = {}
     if size >= MANY:
-        beliefs = assess_many(laws, non_centred, layouts, questions, effort, rng, advance)
-    if beliefs is None:
-        beliefs = []
-        for index in range(size):
-            beliefs.append(alone(index, effort.work / size**0.75))
-            advance()
-        return beliefs
-    failed = [i for i, belief in enumerate(beliefs) if belief.status in ("bound", "unresolved")]
-    if target_mcse is not None:
-        failed += [i for i, b in enumerate(beliefs) if b.evidence.log_rb_mcse > 1.5 * target_mcse]
-    if target_mcse is not None or len(failed) <= MAX_SINGLED_OUT or size <= 5 * MANY:
-        for index in dict.fromkeys(failed):
-            beliefs[index] = alone(index, effort.work / MAX_SINGLED_OUT)
-    return beliefs
+        asked = [problem.asked for problem in problems]
+        together = compare_many(laws, non_centred, layouts, asked, effort, rng)
+    each = effort.work / (SINGLED_OUT if together else size**0.75)
+
+    def routes(index: int, layout: Layout, problem: Problem) -> Iterator[Comparison]:
+        def other_laws() -> Laws | None:
+            one, other = non_centred(0), non_centred(1)
+            return (one.element(index), other.element(index)) if one and other else None
+
+        if index in together:
+            yield together.pop(index)
+        pair = laws[0].element(index), laws[1].element(index)
+        budget = Effort(effort.target_mcse * slack, each, slack)
+        on_paths = partial(assess, pair, (after, before), layout, problem.asked)
+        yield on_paths(budget, rng, other_laws)
+        if layout.smooth:
+            yield on_paths(Effort(effort.target_mcse, effort.work), rng, other_laws, True)
+        rows = (replace(d, values=d.values[None]) for d in (problem.posterior, problem.prior))
+        yield from compare_draws(*rows, [layout], [problem.asked], rng)
+
+    for index, (layout, problem) in enumerate(zip(layouts, problems, strict=True)):
+        if target_mcse is not None:
+            # Only the shared paths stop short of the target while draws are left.
+            poor_mcse = min(1.5 * target_mcse, POOR_MCSE) if index in together else POOR_MCSE
+        yield settle(problem, routes(index, layout, problem) if layout else (), poor_mcse)
+
+
+def assess_draws(
+    posterior: Samples,
+    prior: Samples,
+    layouts: Sequence[Layout | None],
+    questions: Sequence[Question],
+    fit_status: str,
+    rng: np.random.Generator,
+) -> Iterator[Belief]:
+    """Assess quantities, one a row of the samples, that have no density to evaluate."""
+    kept = [index for index, layout in enumerate(layouts) if layout]
+    rows = slice(None) if len(kept) == len(layouts) else kept
+    comparisons = compare_draws(
+        replace(posterior, values=posterior.values[rows]),
+        replace(prior, values=prior.values[rows]),
+        [layout for layout in layouts if layout],
+        [questions[index] for index in kept],
+        rng,
+    )
+    for index, (layout, question) in enumerate(zip(layouts, questions, strict=True)):
+        after, before = (replace(each, values=each.values[index]) for each in (posterior, prior))
+        problem = Problem(question, after, before, fit_status, constant=not layout)
+        yield settle(problem, [next(comparisons)] if layout else ())

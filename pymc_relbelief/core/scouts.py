@@ -4,12 +4,23 @@ import numpy as np
 
 from pymc_relbelief.core.laws import Array, ScalarLaw, robust_scale
 
-SCOUTS = 1024
+THROWS = 128  # for each coordinate; a mode a fifth as wide as it is far takes about 20
+SCOUTS = 256, 1024  # the fewest and the most
 FOREIGN = 6.0  # standard deviations from the known points
 LOWER = 6.0  # nats below those points at which a scout still counts
 
 
-def find_rivals(law: ScalarLaw, known: Array, rng: np.random.Generator, slack: float = 1) -> Array:
+def throw(points: Array, axes: Array, scale: Array, rng: np.random.Generator) -> Array:
+    """Move one or two of these coordinates of each point by 3 to 60 standard deviations."""
+    scouts, count = points.copy(), len(points)
+    for chance in (1, 0.3):
+        chosen = rng.choice(axes, count)
+        throws = rng.choice([-1, 1], count) * 10 ** rng.uniform(0.5, 1.8, count)
+        scouts[np.arange(count), chosen] += throws * scale[chosen] * (rng.random(count) < chance)
+    return scouts
+
+
+def find_rivals(law: ScalarLaw, known: Array, rng: np.random.Generator) -> Array:
     """Return points about as probable as the `known` ones but far from them, the best first.
 
     Scouts keep the coordinates that the quantity depends on, and so its value. Each throws a few
@@ -18,16 +29,11 @@ def find_rivals(law: ScalarLaw, known: Array, rng: np.random.Generator, slack: f
     free = law.density.continuous & ~law.relevant_coordinates()
     if not free.any():
         return known[:0]
-    count = int(SCOUTS / slack)
+    count = int(np.clip(THROWS * free.sum(), *SCOUTS))
     starts = known[rng.integers(len(known), size=count)]
     homes = law.draws.points[rng.integers(len(law.draws.points), size=count)]
     starts = np.where(free & (rng.random((count, 1)) < 0.5), homes, starts)
-    scouts = starts.copy()
-    for chance in (1, 0.3):
-        axes = rng.choice(np.flatnonzero(free), count)
-        throws = rng.choice([-1, 1], count) * 10 ** rng.uniform(0.5, 1.8, count)
-        throws *= law.draws.scale[axes] * (rng.random(count) < chance)
-        scouts[np.arange(count), axes] += throws
+    scouts = throw(starts, np.flatnonzero(free), law.draws.scale, rng)
     spread = np.maximum(robust_scale(known), law.draws.scale)
     foreign = np.any(free & (np.abs(scouts - np.median(known, axis=0)) > FOREIGN * spread), axis=1)
     heights = law.density.log(scouts)

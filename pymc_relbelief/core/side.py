@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -18,13 +19,14 @@ from pymc_relbelief.core.conditioning import (
     refine,
     side_of,
 )
-from pymc_relbelief.core.effort import Effort
+from pymc_relbelief.core.coverage import covers
+from pymc_relbelief.core.effort import MAX_SLACK, Effort
 from pymc_relbelief.core.estimates import Estimate
 from pymc_relbelief.core.families import Families
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.layout import Layout
-from pymc_relbelief.core.scouts import find_rivals
+from pymc_relbelief.core.sampler import multiply
 from pymc_relbelief.core.terrain import Terrain
 from pymc_relbelief.core.umbrella import Destination, pull
 
@@ -32,6 +34,9 @@ POINT_WEIGHT = 0.02  # in the choice of paths for the curve, since a point then 
 FAR = 2.0  # standard deviations
 MAX_AIMED_VARIANCE = 0.7  # beyond this, the terms may be missing where the mass lies
 NOISY_DIMENSION = 100  # coordinates times slack, from which a regression on the draws is noisy
+DOMINANT = np.log(5.0)  # a way to a bound that finds this much more mass is the only true one
+MAX_COPIES = 6  # of each draw, moved on by MCMC; pulling draws costs less than more of them
+USABLE_MCSE = 0.1  # a budget may leave an error this large
 
 
 class Side:
@@ -47,22 +52,29 @@ class Side:
         effort: Effort,
         rng: np.random.Generator,
         prior: "Side | None" = None,
+        frames_only: bool = False,
     ) -> None:
         self.law, self.terrain, self.grid, self.layout = law, terrain, grid, layout
-        self.effort, self.rng, self.is_prior = effort, rng, prior is None
+        self.effort, self.rng, self.prior = effort, rng, prior
         self.methods: list[str] = []
+        self.covered = True  # until a search finds mass at the hypothesis that no route weighs
+        self.way: str | None = None  # to a bound
+        self._chosen: dict[str, Source] = {}  # by purpose, so that a finer grid needs no pilots
         self._point_pilot: Pilot | None = None
-        noisy = law.density.continuous.sum() * effort.slack >= NOISY_DIMENSION
-        # The posterior must take the prior's route to a bound.
-        by_rays = prior is not None and prior.families.by_rays
+        self._levels = grid.support.level(law.values)
+        distances = [Target(law, grid.support, level).distance for level in grid.focus]
+        distance = min(np.nan_to_num(np.abs(distances), posinf=0), default=0.0)
+        noisy = int(law.density.continuous.sum()) * effort.slack >= NOISY_DIMENSION
         self.families: Families = Families(
-            law, bound_law, terrain, grid, rng, noisy and not self.is_prior, by_rays
-        )
+            law, bound_law, terrain, grid, layout.atoms, distance, rng,
+            noisy and prior is not None, frames_only,
+        )  # fmt: skip
 
     @property
     def _poor_mcse(self) -> float:
         """The error above which draws are pulled. Their bridges are less exact in a wide model."""
-        return self.effort.poor_mcse * float(np.clip(len(self.law.draws.scale) / 50, 1, 1.6))
+        dimension = len(self.law.density.continuous)
+        return self.effort.poor_mcse * float(np.clip(dimension / 50, 1, 1.6))
 
     @property
     def _hopeless(self) -> float:
@@ -79,55 +91,96 @@ class Side:
         if self.layout.atoms.size or not self.law.density.continuous.all():
             return None
         target = Target(self.law, self.grid.support, level)
-        return target if abs(target.distance) > FAR else None
+        return target if FAR < abs(target.distance) < np.inf else None
 
     def _is_good(self, estimate: Estimate, column: int) -> bool:
         return bool(estimate.trusted[column] and estimate.mcse[column] < self._poor_mcse)
 
-    def estimate(self) -> Estimate:
-        """Estimate every column from the draws where they are."""
-        law, grid = self.law, self.grid
+    def estimate(self, grid: Grid) -> Estimate:
+        """Estimate every column from the draws where they are. A finer grid may follow."""
+        law, self.grid = self.law, grid
+        self.families.grid = grid
         goal = Goal([] if grid.bound_side else grid.null_columns, grid.bulk_columns)
         estimate = count(law.values, law.draws.chains, grid)
         if self.layout.has_masses and (source := over_integers(law, grid)):
-            found = self._refine(self._pilot([source], goal, "enumeration"))
-            estimate = found.improved_by(estimate)
-        if grid.bound_side:
-            found = self._to_bound()
+            self.methods.append("enumeration")
+            pilot = best_pilot(law, [source], goal, self.effort.slack)
+            estimate = self._refine(pilot).improved_by(estimate) if pilot else estimate
+        if grid.bound_side and (found := self._to_bound()):
             if np.median(found.mcse[grid.bulk_columns]) < 1.5 * self.effort.poor_mcse:
                 return found
             estimate = found
-        if self.layout.smooth:
-            if goal.key and grid.null_cells is None:
-                found = self._curve_then_point(goal)
-            else:
-                found = self._refine(self._pilot(self.families.inside(law), goal))
+        is_point = bool(goal.key) and grid.null_cells is None
+        goal = replace(goal, key_weight=POINT_WEIGHT if is_point else 1.0)
+        sources = self.families.inside(law) if self.layout.smooth else ()
+        if pilot := self._pilot("curve", sources, goal):
+            found = self._refine(pilot, share=0.5 if is_point else 1.0)
             found = found.trusted_only(~_unseen_atoms(law, grid, self.layout.atoms))
             estimate = found.improved_by(estimate) if grid.bound_side else _prefer(found, estimate)
         self.methods = self.methods or ["counts"]
         return estimate
 
-    def _curve_then_point(self, goal: Goal) -> Estimate:
-        """Give the hypothesis paths of its own: they cost less, and others may suit it better."""
-        pilot = self._pilot(self.families.inside(self.law), replace(goal, key_weight=POINT_WEIGHT))
-        estimate = self._refine(pilot, share=0.5)
-        assert isinstance(pilot.source, OnPaths)
-        (column,), proven = goal.key, pilot.source.paths
+    def _pilot(self, purpose: str, sources: Iterable[Source], goal: Goal) -> Pilot | None:
+        """Choose among the sources, unless one was chosen for this purpose on a coarser grid."""
+        if isinstance(known := self._chosen.get(purpose), OnPaths):
+            sources = [replace(known, grid=self.grid)]
+        law = self.families.bound_law if purpose == "bound" else self.law
+        if pilot := best_pilot(law, sources, goal, self.effort.slack):
+            self._chosen[purpose] = pilot.source
+            self.methods.append(_method(pilot.source))
+        return pilot
+
+    def _refine(self, pilot: Pilot, share: float = 1.0, give_up: float | None = None) -> Estimate:
+        law = pilot.source.law if isinstance(pilot.source, OnPaths) else self.law
+        effort = replace(self.effort, work=share * self.effort.work)
+        return refine(law, pilot, effort, give_up or self._hopeless)
+
+    def _to_bound(self) -> Estimate | None:
+        """Follow paths that reach the bound, in the way that the prior's do."""
+        families, goal = self.families, Goal(self.grid.null_columns)
+        self.way = self.way or (self.prior.way if self.prior else self._choose_way(goal))
+        known = "bound" in self._chosen
+        sources = [] if known else families.to_bound(self.way, families.bound_law)
+        pilot = self._pilot("bound", sources, goal)
+        goal = replace(goal, curve=self.grid.bulk_columns)
+        return pilot and self._refine(replace(pilot, goal=goal))
+
+    def _choose_way(self, goal: Goal) -> str:
+        """Choose how the bound is reached. Each way sees its own part of the mass there only."""
+        families, law, pilots = self.families, self.families.bound_law, {}
+        for way in ("vanishing", "rays", "crossing"):
+            if way != "vanishing" and families.has_rays != (way == "rays"):
+                continue
+            if pilot := best_pilot(law, families.to_bound(way, law), goal):
+                pilots[way] = pilot
+                # One coordinate that takes every draw steadily to the bound leaves no other way.
+                assert isinstance(pilot.source, OnPaths)
+                if pilot.variance <= 1 and pilot.source.paths.axis is not None:
+                    break
+        masses = {way: pilot.log_mean(goal.key[0]) for way, pilot in pilots.items()}
+        ways = [way for way in pilots if masses[way] >= max(masses.values()) - DOMINANT]
+        if not ways:
+            return "vanishing"
+        way = min(ways, key=lambda way: pilots[way].variance)
+        self._chosen["bound"] = pilots[way].source
+        return way
+
+    def _with_own_paths(self, estimate: Estimate) -> Estimate:
+        """Give a point paths of its own: they cost less, and others may suit it better."""
+        (column,), curve = self.grid.null_columns, self._chosen.get("curve")
+        if not isinstance(curve, OnPaths):
+            return estimate
+        proven = curve.paths
         if estimate.trusted[column] and estimate.mcse[column] < 1.5 * self.effort.target_mcse:
             self.terrain.favourite = self.terrain.favourite or proven.kind
             return estimate
         grid = self.grid.on_nodes(np.zeros(0), self.grid.bulk)
         settled = self.terrain.favourite == proven.kind and self.effort.slack > 2
-        others = (
-            ()
-            if settled
-            else (each for each in self.families.lines(self.law) if each is not proven)
-        )
-        sources = (OnPaths(self.law, paths, grid) for paths in chain([proven], others))
-        pilot = self._pilot(sources, Goal(grid.null_columns))
-        assert isinstance(pilot.source, OnPaths)
+        others = () if settled else (p for p in self.families.lines(self.law) if p is not proven)
+        sources = (replace(curve, paths=paths, grid=grid) for paths in chain([proven], others))
+        self._point_pilot = pilot = self._pilot("point", sources, Goal(grid.null_columns))
+        assert pilot is not None and isinstance(pilot.source, OnPaths)
         self.terrain.favourite = self.terrain.favourite or pilot.source.paths.kind
-        self._point_pilot = pilot
         far = self._target(self.grid.focus[0]) is not None
         return self._with_point(estimate, self._aimed_mcse if far else None)
 
@@ -135,101 +188,129 @@ class Side:
         if (pilot := self._point_pilot) is None:
             return estimate
         found = self._refine(pilot, give_up=give_up)[list(pilot.goal.key)]
+        self._chosen["point"] = pilot.source
         return estimate.corrected_by(self.grid.null_columns[0], found)
 
-    def _pilot(self, sources: Iterable[Source], goal: Goal, method: str = "lines") -> Pilot:
-        pilot = best_pilot(self.law, sources, goal, self.effort.slack)
-        assert pilot is not None
-        self.methods.append(method)
-        return pilot
-
-    def _refine(self, pilot: Pilot, share: float = 1.0, give_up: float | None = None) -> Estimate:
-        # Amid the prior's draws, only many terms can tell an infinite density from a finite one.
-        amid = self.is_prior and _amid(self.grid, self.law.values)
-        effort = replace(self.effort, work=share * self.effort.work)
-        return refine(self.law, pilot, effort, np.inf if amid else give_up or self._hopeless)
-
-    def _to_bound(self) -> Estimate:
-        """Follow paths that tend to the bound.
-
-        A quantity can reach its bound in two ways: as a scale vanishes, or in a valley. Each
-        family of paths sees one of them. The one that dominates the prior has the steadier terms.
-        """
-        families, goal = self.families, Goal(self.grid.null_columns)
-        law = families.bound_law
-        pilot = best_pilot(law, families.to_bound(law), goal)
-        if self.is_prior and (pilot is None or pilot.variance > 1) and families.valley:
-            families.by_rays = True
-            other = best_pilot(law, families.to_bound(law), goal)
-            families.by_rays = pilot is None or bool(other and other.variance < pilot.variance)
-            pilot = other if families.by_rays else pilot
-        if pilot is None:
-            return count(law.values, law.draws.chains, self.grid)
-        self.methods.append("rays" if self.families.by_rays else "lines")
-        pilot = replace(pilot, goal=replace(goal, curve=self.grid.bulk_columns))
-        return refine(law, pilot, self.effort, self._hopeless)
-
-    def _levels(self) -> Array:
-        return self.grid.support.level(self.law.values)
-
     def with_null(self, estimate: Estimate) -> Estimate:
-        """Move draws to the hypothesis, or out of it, if too few of them are there."""
-        grid = self.grid
-        if not grid.null_columns or (
-            self.is_prior and is_singular(grid, estimate, self.law.values)
-        ):
+        """Sharpen the estimate at the hypothesis, and move draws there if too few are near it."""
+        grid, families = self.grid, self.families
+        if not grid.null_columns:
             return estimate
         column = min(grid.null_columns, key=lambda each: estimate.log[each])
         if grid.bound_side:
-            if self._is_good(estimate, column):
-                return estimate
-            families = self.families
-            power = 2 / families.valley.degree if families.by_rays and families.valley else 1.0
-            start = np.median(self._levels())
-            destination = Destination(
-                lambda level: np.exp(np.minimum(-grid.bound_side * power * (level - start), 600)),
-                Goal([column]),
-            )
-            return self._pull(families.bound_law, estimate, destination, families.to_bound)
-        starts = stops = grid.focus[:1]
-        if grid.null_cells is not None:
-            cells = grid.null_cells if column == grid.null_columns[0] else ~grid.null_cells
-            lower, upper = np.r_[-np.inf, grid.edges][cells], np.r_[grid.edges, np.inf][cells]
-            starts, stops = np.setdiff1d(lower, upper), np.setdiff1d(upper, lower)
-        return self._reach(estimate, starts, stops, column)
-
-    def _reach(self, estimate: Estimate, starts: Array, stops: Array, column: int) -> Estimate:
-        """Aim paths at the nearest of some intervals of levels. Failing that, pull draws there."""
-        law, levels = self.law, self._levels()
-        nearest = np.clip(middle := np.median(levels), starts, stops)
-        if target := self._target(nearest[np.argmin(np.abs(nearest - middle))]):
-            estimate = self._aim(estimate, target, column)
+            assert self.way is not None
+            level, law = grid.focus[-1], families.bound_law
+            destination = self._towards_bound(column)
+            sources: Callable = partial(families.to_bound, self.way)
+        else:
+            level, law = grid.nearest(column, self._levels), self.law
+            destination = _towards(*grid.intervals(column), column, self._levels)
+            sources = self._pulled_sources
+            if grid.null_cells is None:
+                estimate = self._with_own_paths(estimate)
+            if target := self._target(level):
+                estimate = self._aim(estimate, target, column)
+            estimate = self._on_sheets(estimate, column)
+        remote = grid.is_remote(self._levels, column)
+        if remote:
+            estimate = self._searched(estimate, level, column)
+        if self.covered:
+            estimate = self._with_more_draws(estimate, column)
         if self._is_good(estimate, column):
             return estimate
-        destination = _towards(starts, stops, column, levels)
-        return self._pull(law, estimate, destination, self._pulled_sources)
+        audit = partial(self._covers, level) if remote else None
+        estimate = self._pull(law, estimate, destination, sources, audit)
+        self.covered |= bool(estimate.trusted[column])
+        return estimate
+
+    @property
+    def _null_source(self) -> OnPaths | None:
+        """The paths that the estimate at the hypothesis rests on."""
+        purposes = ["bound"] if self.grid.bound_side else ["point", "curve"]
+        found = next(filter(None, map(self._chosen.get, purposes)), None)
+        return found if isinstance(found, OnPaths) else None
+
+    def _covers(self, level: float, source: Source, log_scale: float = 0.0) -> bool:
+        if not isinstance(source, OnPaths):
+            return True  # a sum over integers leaves none out
+        extremes = None if self.grid.bound_side else self.families.survey.extremes()
+        other = extremes and self.families.source(self.law, extremes)
+        return covers(source, level, other, self.rng, log_scale)
+
+    def _searched(self, estimate: Estimate, level: float, column: int) -> Estimate:
+        """Withdraw what rests on paths that miss some of the mass, and try paths that may not."""
+        source, grid = self._null_source, self.grid
+        if source is None or not estimate.trusted[column] or self._covers(level, source):
+            return estimate
+        estimate = estimate.trusted_only(~grid.columns_towards(self._levels, level, column))
+        self.covered = False
+        if grid.bound_side or (extremes := self.families.survey.extremes()) is None:
+            return estimate
+        source = self.families.source(self.law, extremes)
+        pilot = best_pilot(self.law, [source], Goal([column]))
+        if pilot is None or not self._covers(level, source):
+            return estimate
+        self._chosen["point"], self.covered = source, True
+        return estimate.improved_by(self._refine(pilot))
+
+    def _with_more_draws(self, estimate: Estimate, column: int) -> Estimate:
+        """Repeat the paths through more draws, where the quantity turns and a few times will do."""
+        source, error = self._null_source, estimate.mcse[column]
+        copies = np.ceil((error / self.effort.rough_mcse) ** 2 * 1.2)
+        turning = source is not None and (self.families.survey.turns or not source.paths.monotone)
+        if not (turning and estimate.trusted[column] and 2 <= copies <= MAX_COPIES):
+            return estimate
+        assert source is not None
+        if not source.law.draws.chains or self.effort.slack > 1:
+            return estimate
+        draws = multiply(source.law.density, source.law.draws, int(copies), self.rng)
+        law = replace(source.law, draws=draws, values=source.law.quantity(draws.points))
+        steps = source.paths.steps
+        paths = replace(source.paths, steps=lambda rows, at: steps(rows // int(copies), at))
+        key = source.grid.null_columns[self.grid.null_columns.index(column)]
+        pilot = best_pilot(law, [replace(source, law=law, paths=paths)], Goal([key]))
+        assert pilot is not None
+        effort = replace(self.effort, work=copies * self.effort.work, target_mcse=0.01)
+        found = refine(law, pilot, effort)
+        if source.grid is self.grid:
+            return estimate.improved_by(found)
+        return estimate.corrected_by(column, found[[key]]) if found.trusted[key] else estimate
+
+    def _on_sheets(self, estimate: Estimate, column: int) -> Estimate:
+        """Integrate over two coordinates at once, where lines are poor."""
+        if self._is_good(estimate, column) or (paths := self.families.sheets()) is None:
+            return estimate
+        source = self.families.source(self.law, paths)
+        pilot = best_pilot(self.law, [source], Goal([column]), MAX_SLACK)
+        if pilot is None or pilot.variance > MAX_AIMED_VARIANCE:
+            return estimate
+        self._chosen["point"] = source
+        return estimate.improved_by(self._refine(pilot))
+
+    def _towards_bound(self, column: int) -> Destination:
+        valley = None if self.way == "vanishing" else self.families.valley
+        power = 2 / valley.degree if valley else 2.0 if self.way == "crossing" else 1.0
+        start, side = np.median(self._levels), self.grid.bound_side
+        return Destination(
+            lambda level: np.exp(np.minimum(-side * power * (level - start), 600)), Goal([column])
+        )
 
     def _aim(self, estimate: Estimate, target: Target, column: int) -> Estimate:
-        paths, pilot, slack = None, None, self.effort.slack
-        if not (estimate.trusted[column] and estimate.mcse[column] < self._aimed_mcse):
-            behind = target.middle - np.sign(target.distance) * target.deviation
-            within = side_of(behind, target.distance)
-            for aimed in aim(target, self.terrain):
-                source = OnPaths(self.law, aimed, self.grid, within=within)
-                trial = best_pilot(self.law, [source], Goal([column]), slack)
-                if trial and trial.variance < MAX_AIMED_VARIANCE * slack**0.5:
-                    paths, pilot = aimed, trial
-                    break
-        landed = target.landing(paths or next(self.families.lines(self.law)))
-        if landed is not None and len(find_rivals(self.law, landed, self.rng, slack)):
-            doubtful = self.grid.columns_beyond(self._levels())
-            doubtful[column] = True
-            return estimate.trusted_only(~doubtful)
-        if pilot is None:
-            # The lines were cut short in the hope of better paths.
-            return estimate if self._is_good(estimate, column) else self._with_point(estimate)
-        self.methods.append("aimed")
-        return estimate.improved_by(refine(self.law, pilot, self.effort, self._hopeless))
+        if estimate.trusted[column] and estimate.mcse[column] < self._aimed_mcse:
+            return estimate
+        slack, survey = self.effort.slack, self.families.survey
+        behind = target.middle - np.sign(target.distance) * target.deviation
+        for paths in map(survey.checked, aim(target, self.terrain)):
+            if not paths.monotone:
+                continue
+            source = OnPaths(self.law, paths, self.grid, within=side_of(behind, target.distance))
+            pilot = best_pilot(self.law, [source], Goal([column]), slack)
+            if pilot and pilot.variance < MAX_AIMED_VARIANCE * slack**0.5:
+                self.methods.append("aimed")
+                self._chosen["point"] = source
+                return estimate.improved_by(self._refine(pilot))
+        # The lines were cut short in the hope of better paths.
+        return self._with_point(estimate)
 
     def with_curve(self, estimate: Estimate) -> Estimate:
         """Move prior draws under the posterior, if the two are far apart."""
@@ -240,8 +321,8 @@ class Side:
             return estimate
         if np.mean(bulk.trusted & (bulk.mcse < 3 * self.effort.poor_mcse)) > 0.8:
             return estimate
-        destination = _towards(middle, middle, columns[len(columns) // 2], self._levels())
-        return self._pull(self.law, estimate, destination, self._pulled_sources)
+        destination = _towards(middle, middle, columns[len(columns) // 2], self._levels)
+        return self._pull(self.law, estimate, destination, self._pulled_sources, None)
 
     def _pulled_sources(self, law: ScalarLaw, tilt: PointFunction) -> Iterator[Source]:
         if self.layout.has_masses and (source := over_integers(law, self.grid, tilt)):
@@ -252,17 +333,30 @@ class Side:
             yield from self.families.inside(law, tilt)
 
     def _pull(
-        self, law: ScalarLaw, estimate: Estimate, destination: Destination, sources: Callable
+        self,
+        law: ScalarLaw,
+        estimate: Estimate,
+        destination: Destination,
+        sources: Callable,
+        audit: Callable[[Source, float], bool] | None,
     ) -> Estimate:
-        affordable = self.effort.affords_sampling(len(law.density.continuous))
-        if not affordable or not any(True for _ in sources(law, np.zeros_like)):
+        (column,) = destination.goal.key
+        usable = estimate.trusted[column] and estimate.mcse[column] < USABLE_MCSE
+        if usable and not self.effort.affords_sampling(len(law.density.continuous)):
+            return estimate
+        if not any(True for _ in sources(law, np.zeros_like)):
             return estimate
         terrain = self.terrain if law is self.law else Terrain(law.density, law.draws, self.rng)
-        pulled = pull(law, terrain, self.grid.support, destination, sources, self.effort, self.rng)
+        support = self.grid.support
+        pulled = pull(law, terrain, support, destination, sources, audit, self.effort, self.rng)
         if pulled is None:
             return estimate
         self.methods.append("umbrella")
         return estimate.improved_by(pulled)
+
+
+def _method(source: Source) -> str:
+    return "rays" if isinstance(source, OnPaths) and source.paths.valley else "lines"
 
 
 def _unseen_atoms(law: ScalarLaw, grid: Grid, atoms: Array) -> Array:
@@ -296,15 +390,3 @@ def _towards(starts: Array, stops: Array, column: int, levels: Array) -> Destina
         return np.minimum(gaps.min(axis=-1) / scale, 1e150) ** 2
 
     return Destination(distance, Goal([column]))
-
-
-def is_singular(grid: Grid, prior: Estimate, values: Array) -> bool:
-    """Whether the prior density fails at a point amid its draws, as where it is infinite."""
-    return not prior.trusted[grid.null_columns].all() and _amid(grid, values)
-
-
-def _amid(grid: Grid, values: Array) -> bool:
-    """Whether the hypothesis is a point with plenty of these draws on both sides."""
-    if grid.bound_side or not len(grid.limit_columns):
-        return False
-    return bool(0.02 < np.mean(grid.support.level(values) < grid.focus[0]) < 0.98)

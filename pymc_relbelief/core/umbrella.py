@@ -28,6 +28,8 @@ MAX_INTEGER_COORDINATES = 24
 STAGE_SHIFT = 4.0  # standard deviations that a stage may move the draws
 
 Sources = Callable[[ScalarLaw, PointFunction], Iterable[Source]]
+# (a source, the log of the factor that its terms lack) -> whether it misses no mass
+Audit = Callable[[Source, float], bool]
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ def pull(
     support: Support,
     destination: Destination,
     sources: Sources,
+    audit: Audit | None,
     effort: Effort,
     rng: np.random.Generator,
 ) -> Estimate | None:
@@ -51,7 +54,7 @@ def pull(
     if np.sum(~law.density.continuous) > MAX_INTEGER_COORDINATES:
         return None
     try:
-        pulled, tilt = _anneal(law, support, destination, sources, rng)
+        pulled, tilt = _anneal(law, support, destination, sources, audit, rng)
         draws, converged = sample(pulled.density, pulled.draws.points, DRAWS, rng)
         if not converged:
             return None
@@ -61,11 +64,13 @@ def pull(
         return None
     untilted = replace(pulled, density=law.density)
     pilot = best_pilot(untilted, sources(untilted, tilt), destination.goal)
+    log_ratio = totals[0].log - totals[1].log
     if pilot is None or pilot.variance > MAX_VARIANCE:
+        return None
+    if audit and not audit(pilot.source, -log_ratio):
         return None
     effort = replace(effort, target_mcse=max(effort.target_mcse, 0.005))
     relative = refine(untilted, pilot, effort)
-    log_ratio = totals[0].log - totals[1].log
     mcse = float(np.hypot(totals[0].mcse, totals[1].mcse))
     return relative.over(scalar_estimate(log_ratio, mcse, all(t.trusted for t in totals), rng))
 
@@ -75,6 +80,7 @@ def _anneal(
     support: Support,
     destination: Destination,
     sources: Sources,
+    audit: Audit | None,
     rng: np.random.Generator,
 ) -> tuple[ScalarLaw, PointFunction]:
     """Strengthen the penalty until conditioning reaches the destination with little variance."""
@@ -99,7 +105,10 @@ def _anneal(
         if np.median(distances) <= next_pilot or not spread:
             next_pilot, pilots = np.median(distances) / 3, pilots + 1
             pilot = best_pilot(moved, sources(moved, tilt), destination.goal)
-            if pilots == MAX_PILOTS or not distances.any() or (pilot and pilot.variance < 0.7):
+            if pilots == MAX_PILOTS or not distances.any():
+                break
+            # The factor is not known yet. An infinite one spares the searches that need it.
+            if pilot and pilot.variance < 0.7 and (not audit or audit(pilot.source, np.inf)):
                 break
     return replace(moved, density=density), tilt
 

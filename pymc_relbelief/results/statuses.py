@@ -1,6 +1,6 @@
 """The glossary: what each status means, and what to do about it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 
@@ -19,12 +19,26 @@ STATUSES = {
     "bound": Status(
         "The hypothesis lies beyond what could be resolved, so RB is withheld. "
         "log_rb_lower and log_rb_upper hold what is known.",
-        "Report the bound. For a value, pass the model, assess this quantity alone, take more "
-        "draws, or widen the hypothesis with delta.",
+        "Report the bound. For a value, pass the model, take more draws, or widen the hypothesis "
+        "with delta.",
     ),
     "singular": Status(
         "The prior density is infinite at the reference value, so RB at the point is withheld.",
         "Pass delta, the smallest difference that matters.",
+    ),
+    "constant": Status(
+        "This element has one value under the prior and the posterior, so there is no evidence.",
+        "Leave it out with coords.",
+    ),
+    "disagreement": Status(
+        "The model's density has mass where the chains never went, so every number is withheld.",
+        "Sample again with more chains from dispersed starting points, or constrain the model "
+        "to one of its modes.",
+    ),
+    "second_mode": Status(
+        "The hypothesis also holds in a region far from the one that the draws lead to, and the "
+        "two could not be weighed, so RB is withheld.",
+        "Fit the model with the hypothesis imposed, and pass both fits to compare.",
     ),
     "few_prior_draws": Status(
         "Too few prior draws fall where the posterior lies.",
@@ -49,6 +63,12 @@ STATUSES = {
     ),
 }
 
+REMARKS = {
+    "rerouted": "The first estimate failed its audit, so another route was taken.",
+    "from_draws": "No route through the model served, so this row is fitted to the draws alone.",
+    "unvisited": "The chains missed part of the posterior. This row comes from the density itself.",
+}
+
 LRSE_STATUSES = {
     "edge": "RB is largest at a bound of the quantity's range.",
     "beyond": "RB may be largest beyond the range that the draws resolve.",
@@ -59,3 +79,8 @@ LRSE_STATUSES = {
 def explain(status: str, known: Mapping[str, Status] = STATUSES) -> str:
     """Return the cause and the cure of a status."""
     return " ".join(known.get(status, ("This release does not know the status.",)))
+
+
+def write_note(remarks: Iterable[str]) -> str:
+    """Spell out a row's remarks, which may be further statuses."""
+    return " ".join(REMARKS.get(each) or f"Also {each}: {explain(each)}" for each in remarks)

@@ -5,15 +5,16 @@ density of the level along that path, which holds the Jacobian, they follow the 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from pymc_relbelief.core.belief import Hypothesis
-from pymc_relbelief.core.crossings import find_crossings, horner
+from pymc_relbelief.core.crossings import LevelPoints, level_points
 from pymc_relbelief.core.laws import Array, Law, ScalarLaw
-from pymc_relbelief.core.panels import TO_POWERS, PathFunction, Reach, fit_panels
+from pymc_relbelief.core.levels import resolve_levels
+from pymc_relbelief.core.panels import PathFunction, Reach, fit_panels
 from pymc_relbelief.core.paths import Paths, axis_lines, lines_to_bound, rays, regression_lines
 from pymc_relbelief.core.support import Support, find_supports
 from pymc_relbelief.core.valley import find_valley
@@ -111,22 +112,6 @@ class Condition:
         return self.locate(np.minimum(picks, len(self.weights) - 1))
 
 
-@dataclass(frozen=True)
-class LevelPoints:
-    """Where paths meet levels, with the log density of the level on that path."""
-
-    path: Array
-    edge: Array
-    position: Array
-    log_density: Array
-
-    def by_path(self, paths: int, edges: int) -> Array:
-        """Return the log density for each edge (rows) and path."""
-        table = np.full((edges, paths), -np.inf)
-        np.logaddexp.at(table, (self.edge, self.path), self.log_density)
-        return table
-
-
 def condition(
     law: ScalarLaw,
     scale: Scale,
@@ -201,24 +186,18 @@ def cross(evaluate: PathFunction, count: int, levels: Array, sharp: bool = False
     With `sharp`, densities are evaluated afresh and not interpolated, so that ties can be told.
     """
     focus = levels[:, None] if len(levels) < 4 else np.zeros((0, 1))
-    panels = fit_panels(evaluate, count, Reach(levels[0], levels[-1], focus))
-    log_total = np.full(count, -np.inf)
-    log_mass = panels.log_mass
+    reach = Reach(levels[0], levels[-1], focus, edges=levels)
+    panels = fit_panels(evaluate, count, reach)
+    panels = resolve_levels(panels, lambda path, positions: evaluate(path, positions)[1], reach)
     if sharp:
-        positions = panels.middle + panels.half_width * GAUSS_NODES[:, None]
-        at_nodes, _ = evaluate(panels.path, positions)
+        at_nodes, _ = evaluate(panels.path, panels.middle + panels.half_width * GAUSS_NODES[:, None])
         log_mass = special.logsumexp(at_nodes, 0, GAUSS_WEIGHTS[:, None] * panels.half_width)
-    np.logaddexp.at(log_total, panels.path, log_mass)
-    falling, _, _, panel, edge, place, slope = find_crossings(panels, levels)
-    place = np.where(falling[panel], -place, place)
-    path, half_width = panels.path[panel], panels.half_width[panel]
-    log_density = horner((TO_POWERS @ panels.log_density)[:, panel], place)
-    position = panels.middle[panel] + half_width * place
-    if sharp and len(path):
-        log_density = evaluate(path, position[None])[0][0]
-    log_density = log_density + np.log(half_width / slope) - log_total[path]
-    kept = np.isfinite(log_density)
-    return LevelPoints(path[kept], edge[kept], position[kept], log_density[kept])
+        panels = replace(panels, log_mass=log_mass)
+    found = level_points(panels, count, levels)
+    if not sharp or not len(found.path):
+        return found
+    joint = evaluate(found.path, found.position[None])[0][0]
+    return replace(found, log_density=found.log_density + joint - found.log_joint, log_joint=joint)
 
 
 def contains(hypothesis_low: Array | float, hypothesis_high: Array | float, values: Array) -> Array:
@@ -257,9 +236,8 @@ def _on_level(
     variance = np.sum(np.bincount(path, weights) ** 2) - 1 / len(rows)
 
     def locate(picks: Array) -> Array:
-        through = rows[path[picks]]
-        moves = family.moves(position[picks])
-        return law.draws.points[through] + moves * family.steps(through)
+        bundle = family.through(law, rows[path[picks]], Support())
+        return bundle.points(np.arange(len(picks)), position[picks])
 
     log_prior = float(log_total - np.log(len(rows)))
     mcse = float(np.sqrt(max(variance, 0)))

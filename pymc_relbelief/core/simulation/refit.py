@@ -108,8 +108,9 @@ class Refits:
         values = self._values[group].ravel()
         law = law_of(slice(None))
         each = [law_of(slice(start, start + count)) for start in range(0, len(points), count)]
-        steps = np.concatenate([regression_lines(one).steps(np.arange(count)) for one in each])
-        families = [Paths(lambda draws: steps[draws])]
+        rows = np.arange(count)
+        steps = np.concatenate([regression_lines(one).steps(rows, one.draws.points) for one in each])
+        families = [Paths(lambda draws, _: steps[draws])]
         families += other_paths(law, self._scale, wanted[group], self._rng)
 
         def table(family: Paths, data_sets: int, stride: int) -> Array:

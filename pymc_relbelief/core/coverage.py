@@ -1,0 +1,85 @@
+"""Audit paths at a level that few draws are near: does it hold mass that they do not pass through?
+
+Paths through the draws miss a part of the level set if only a very rare draw leads there. The
+term of such a path is huge. So the set is reached in other ways, and the terms of the paths
+through those points are compared with the mean.
+"""
+
+import numpy as np
+from scipy import special
+
+from pymc_relbelief.core.conditioning import OnPaths
+from pymc_relbelief.core.laws import Array
+from pymc_relbelief.core.scouts import find_rivals
+
+LANDINGS = 48
+OTHER_PATHS = 64
+UNSEEN = np.log(40.0)  # a term this far above the mean is absent from a few hundred paths
+MAX_HIDDEN = 0.03  # share of the mass; the estimates of it are too rough to allow less
+TURNS = 4  # of each ray; half of them are reversals
+
+
+def covers(
+    source: OnPaths,
+    level: float,
+    other: OnPaths | None,
+    rng: np.random.Generator,
+    log_scale: float = 0.0,
+) -> bool:
+    """Whether no search finds mass at `level` that the source's paths miss.
+
+    `other` has paths of another kind. The source's terms times `exp(log_scale)` are on its scale.
+    """
+    rows = source.law.order()[:LANDINGS]
+    owners, points, logs = source.landings(rows, level)
+    if not np.isfinite(logs).any():
+        return True  # there is no estimate to doubt
+    mean = special.logsumexp(logs) - np.log(len(rows))
+    picks = rng.choice(len(logs), LANDINGS, p=special.softmax(logs))
+    landed = points[picks]
+
+    def unseen(at: Array) -> Array:
+        """Mark the points whose own path has a term that the draws would hardly ever give."""
+        owner, _, terms = source.landings(np.resize(rows, len(at)), level, at)
+        return np.bincount(owner, np.exp(np.minimum(terms - mean, 100)), len(at)) > np.exp(UNSEEN)
+
+    if len(rivals := find_rivals(source.law, landed, rng)[:LANDINGS]) and unseen(rivals).any():
+        return False
+    if source.paths.valley is not None:
+        turned = _turn(source, source.law.draws.points[rows[owners[picks]]], landed, rng)
+        return bool(unseen(turned).mean() <= 2 * MAX_HIDDEN)
+    if other is None or np.isinf(log_scale):
+        return True
+    rows = other.law.order()[: max(OTHER_PATHS // other.paths.per_draw, 4)]
+    _, points, logs = other.landings(rows, level)
+    shares = np.exp(logs - mean - log_scale) / len(rows)
+    (large,) = np.nonzero(shares > MAX_HIDDEN / (len(shares) + 1))
+    return not len(large) or bool(shares[large] @ unseen(points[large]) <= MAX_HIDDEN)
+
+
+def _turn(source: OnPaths, origins: Array, landed: Array, rng: np.random.Generator) -> Array:
+    """Turn rays about their feet by Metropolis moves within the level; return their new origins.
+
+    Close to a valley every direction matters, though the draws may all lie to one side of it.
+    """
+    law, valley = source.law, source.paths.valley
+    assert valley is not None
+    offsets, rank = valley.offsets(law, origins), len(valley.normals)
+    feet, lengths = origins - offsets, np.linalg.norm(offsets, axis=1, keepdims=True)
+    offsets, gaps = landed - feet, valley.gaps(law, landed)
+
+    def height(at: Array) -> Array:
+        return law.density.log(feet + at) + rank * np.log(np.linalg.norm(at, axis=1))
+
+    heights = height(offsets)
+    for turn in range(TURNS):
+        proposed = -offsets
+        if turn % 2 == 0:
+            proposed = rng.normal(size=(len(feet), rank)) @ valley.normals
+            proposed *= (np.linalg.norm(offsets, axis=1) / np.linalg.norm(proposed, axis=1))[:, None]
+        proposed = proposed * np.sqrt(gaps / valley.gaps(law, feet + proposed))[:, None]
+        reached = height(proposed)
+        # Barker's rule, or two reversals would always undo each other.
+        moved = rng.random(len(feet)) < special.expit(reached - heights)
+        offsets[moved], heights[moved] = proposed[moved], reached[moved]
+    return feet + offsets * lengths / np.linalg.norm(offsets, axis=1, keepdims=True)

@@ -1,0 +1,34 @@
+"""Find the spikes and the separate modes of each coordinate, which quadrature could step over."""
+
+import numpy as np
+from scipy import signal
+
+from pymc_relbelief.core.laws import Array, Draws
+
+BLOCK = 24  # sorted draws whose span measures the density, to about a fifth
+MAX_BLOCKS = 200
+MAX_VALUES = 2e6  # sorted in all, so that a wide model stays quick
+PROMINENCE = np.log(4.0)  # of a peak over its surroundings: five errors of their difference
+NARROW = 1.5  # a peak's height times the coordinate's spread; a normal law has 0.4, a Cauchy 0.6
+
+
+def find_landmarks(draws: Draws, continuous: Array) -> tuple[Array, Array]:
+    """Return coordinates, and for each a value at which its draws crowd."""
+    points = draws.points[:: 1 + int(draws.points.size / MAX_VALUES)]
+    if draws.chains:  # a rejected move repeats a draw, and makes no peak
+        points = points[np.append(True, (points[1:] != points[:-1]).any(axis=1))]
+    blocks = min(len(points) // BLOCK, MAX_BLOCKS)
+    axes: list[int] = []
+    values: list[float] = []
+    if blocks >= 8:
+        ordered = np.sort(points.T, axis=1)
+        ranks = np.linspace(0, len(points) - 1, blocks + 1).astype(int)
+        heights = -np.log(np.maximum(np.diff(ordered[:, ranks]), 1e-300) * blocks)
+        for axis in np.flatnonzero(continuous):
+            # The padding lets a peak lie at either end.
+            padded = np.concatenate([[-np.inf], heights[axis], [-np.inf]])
+            peaks = signal.find_peaks(padded, prominence=PROMINENCE)[0] - 1
+            if len(peaks) > 1 or np.exp(heights[axis].max()) * draws.scale[axis] > NARROW:
+                axes += [axis] * len(peaks)
+                values += [*ordered[axis, (ranks[peaks] + ranks[peaks + 1]) // 2]]
+    return np.array(axes, int), np.array(values, float)

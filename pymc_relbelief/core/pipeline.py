@@ -1,0 +1,115 @@
+"""What every row passes through: estimates are tried in turn, audited, and given a status."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_relbelief.core.audit import audit
+from pymc_relbelief.core.belief import Belief, Curve, Evidence, Inferences, Question, Region
+from pymc_relbelief.core.conclusion import Comparison, Conclusions, conclude
+from pymc_relbelief.core.diagnostics import convergence
+from pymc_relbelief.core.laws import Samples
+from pymc_relbelief.core.verdict import Checks, statuses
+
+POOR_MCSE = 0.08  # of log RB; above it the next route is tried too
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One row, before any estimate."""
+
+    question: Question
+    posterior: Samples
+    prior: Samples
+    fit_status: str  # what the sampler and the log density tell of the draws
+    constant: bool = False
+    singular: bool = False
+    # With one coordinate a line is the whole space, and the estimate owes nothing to the draws.
+    by_quadrature: bool = False
+
+    @property
+    def asked(self) -> Question:
+        """The question without a hypothesis that has no answer."""
+        return replace(self.question, hypothesis=None) if self.singular else self.question
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    comparison: Comparison
+    found: Conclusions
+    agrees: bool
+
+    @property
+    def merit(self) -> tuple[bool, bool, bool, float]:
+        """Sound estimates come first, then complete ones, then precise ones."""
+        error = np.nan_to_num(self.found.evidence.log_rb_mcse)
+        sound = self.agrees and self.comparison.covered
+        return sound, self.found.resolved, self.found.ranked or self.found.flat, -error
+
+
+def settle(
+    problem: Problem, comparisons: Iterable[Comparison], poor_mcse: float = POOR_MCSE
+) -> Belief:
+    """Take estimates until one is sound, complete and precise, and judge the best of them."""
+    attempts: list[_Attempt] = []
+    unvisited = False
+    for comparison in () if problem.constant else comparisons:
+        if comparison.from_draws and unvisited:
+            break  # the draws lack a region that the density has
+        found = conclude(comparison, problem.asked)
+        outcomes = _audit(problem, comparison, found)
+        unvisited |= outcomes[0] == "unvisited"
+        excused = problem.by_quadrature and outcomes == ["unvisited", "agrees"]
+        attempts.append(_Attempt(comparison, found, excused or set(outcomes) == {"agrees"}))
+        if attempts[-1].merit >= (True, True, True, -poor_mcse):
+            break
+    best = max(attempts, key=lambda attempt: attempt.merit, default=None)
+    found = best.found if best and best.agrees else _nothing(problem.question)
+    covered = not best or best.comparison.covered or found.resolved
+    # A search that found more mass holds against a route that made none.
+    if not found.resolved and not all(each.comparison.covered for each in attempts):
+        found, covered = replace(found, evidence=Evidence()), False
+    needed = best.comparison.prior_draws_needed if best and best is attempts[0] else 0
+    mixing = convergence(problem.posterior.values, problem.posterior.chains) if best else "ok"
+    status, *others = statuses(
+        Checks(
+            varies=not problem.constant,
+            finite_prior=not problem.singular,
+            agrees=not best or best.agrees,
+            covered=covered,
+            enough_prior=not needed or (found.resolved and found.ranked),
+            resolved=found.resolved,
+            informed=not found.flat,
+            ranked=found.ranked,
+            sampling=tuple(each for each in (mixing, problem.fit_status) if each != "ok"),
+        )
+    )
+    if best and best.agrees:
+        others += ["rerouted"] * (not all(each.merit[0] for each in attempts))
+        others += ["from_draws"] * (best.comparison.from_draws and best is not attempts[0])
+        others += ["unvisited"] * unvisited
+    return Belief(
+        found.evidence, found.inferences, found.curve, found.regions, found.plausible,
+        best.comparison.method if best else "", status, found.lrse_status, tuple(others),
+        needed * (status == "few_prior_draws"),
+    )  # fmt: skip
+
+
+def _audit(problem: Problem, comparison: Comparison, found: Conclusions) -> list[str]:
+    """Audit the posterior and the prior. A fit to the draws has nothing else to be checked by."""
+    if comparison.from_draws:
+        return ["agrees", "agrees"]
+    excess = (0.0, 0.0) if found.fine is None else found.fine.log_excess
+    sides = (comparison.posterior, problem.posterior), (comparison.prior, problem.prior)
+    return [
+        audit(estimate, log_excess, comparison.grid, draws)
+        for (estimate, draws), log_excess in zip(sides, excess, strict=True)
+    ]
+
+
+def _nothing(question: Question) -> Conclusions:
+    empty = np.zeros(0)
+    curve = Curve(empty, empty, empty, empty, empty, np.zeros(0, bool))
+    regions = tuple(Region() for _ in question.ci_probs)
+    return Conclusions(Evidence(), Inferences(), curve, regions, Region(), "beyond", None, False)

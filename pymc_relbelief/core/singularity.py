@@ -1,0 +1,63 @@
+"""Tell from the prior alone whether its density is infinite at a point.
+
+The density is the mean of the conditional densities on any lines. It is finite if the terms of
+some lines have a mean, which the shape of their upper tail tells.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pymc_relbelief.core.belief import Hypothesis, Question
+from pymc_relbelief.core.conditioning import OnPaths
+from pymc_relbelief.core.frames import Survey
+from pymc_relbelief.core.laws import Array, ScalarLaw
+from pymc_relbelief.core.layout import Layout
+from pymc_relbelief.core.paths import axis_lines, regression_lines
+
+SEED = 0  # the verdict is a property of the model, and must not change with the user's seed
+AMID = 0.01  # of the draws on each side; in a tail, terms are heavy for other reasons
+CROWDING = 1.25  # of the draws nearest to the point; a logarithmic pole has about 2
+NEAREST = 2500  # draws whose lines are followed: the large terms are among theirs
+TAIL = 120  # terms, which give the shape to a tenth
+# The shape is 1 at a logarithmic pole, as that of a * b, and 1/2 at the cusp of a * b + c * d.
+MAX_SHAPE = 0.72
+
+
+def is_singular(
+    values: Array, layout: Layout, question: Question, redrawn: Callable[[int], ScalarLaw]
+) -> bool:
+    """Whether the hypothesis is a point amid the prior's `values`, with an infinite density.
+
+    `redrawn` returns the prior with the draws of a given seed.
+    """
+    point = question.hypothesis
+    if not point or not point.is_point or question.delta or layout.is_event or not layout.smooth:
+        return False
+    if np.isclose(layout.atoms, point.low, 1e-9, 0).any() or not _crowded(values, point, layout):
+        return False
+    law = redrawn(SEED)
+    grid = layout.grid(question)
+    survey = Survey(law, grid, layout.atoms, 0.0, np.random.default_rng(SEED))
+    rows = np.argsort(np.abs(law.values - point.low))[:NEAREST]
+    lines = [survey.checked(paths) for paths in (*axis_lines(law), regression_lines(law))]
+    shapes = []
+    for paths in [each for each in lines if each.monotone] + survey.turns * survey.frames[-1:]:
+        owners, _, logs = OnPaths(law, paths, grid).landings(rows, grid.focus[0])
+        terms = np.sort(np.bincount(owners, np.exp(logs - logs.max(initial=0)), len(rows)))[::-1]
+        tail = np.log(terms[: min(TAIL, len(law.values) // 40)])
+        if np.isfinite(tail).all():
+            shapes.append(np.mean(tail - tail[-1]))  # Hill's estimate
+            if shapes[-1] < MAX_SHAPE:
+                return False
+    return bool(shapes)
+
+
+def _crowded(values: Array, point: Hypothesis, layout: Layout) -> bool:
+    """Whether the draws lie on both sides of the point, and get denser as they near it."""
+    gaps = values[~np.isin(values, layout.atoms)] - point.low
+    if len(gaps) < 500 or not AMID < np.mean(gaps > 0) < 1 - AMID:
+        return False
+    ranks = np.array([max(len(gaps) // 200, 80), len(gaps) // 4])
+    near, wide = ranks / np.partition(np.abs(gaps), ranks)[ranks]
+    return bool(near > CROWDING * wide)
