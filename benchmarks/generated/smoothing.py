@@ -11,6 +11,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 HALF_WIDTHS = (3, 6, 11, 20, 36, 64)
+# The same counts choose the window and the bins, which the standard error does not allow for.
+INFLATION = 1.2
 
 
 def local_fit(after, before, half):
@@ -54,9 +56,10 @@ def smooth(after, before, rng, replicates):
         if last is not None:
             take = widening & enough & last[2]
             value[take], response[take] = last[0][take], last[1][take]
-            bias[take] = (odds - last[0])[take] / 2
+            bias[take] = (odds - last[0])[take]
             known |= take
         last = odds, noise, enough
+    response *= INFLATION
     error = np.hypot(np.linalg.norm(response, axis=1), bias)
     shifts = response @ rng.normal(size=(size, replicates)) + np.outer(
         bias, rng.normal(size=replicates)

@@ -13,7 +13,7 @@ from benchmarks.generated.models import POSTERIOR, PRIOR, SIDES
 from benchmarks.generated.quantities import draw, rows_used
 from benchmarks.generated.smoothing import smooth
 
-VERSION = 1  # part of the cache's key
+VERSION = 2  # part of the cache's key
 CHUNK = 50_000
 REPLICATES = 40
 QUADRATURE = 2e-5
