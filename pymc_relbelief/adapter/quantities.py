@@ -190,5 +190,5 @@ class QuantityFunction:
         guarded = self._guards is not None and guards(draws.points[:1]).size <= MAX_GUARDS
         return Law(
             density, draws, quantity, gradient, quantity(draws.points), [*space.columns.values()],
-            guards if guarded else None,
+            guards if guarded else None, self._program.cost(space.unpack(draws.points[:1])),
         )  # fmt: skip

@@ -6,9 +6,8 @@ import numpy as np
 
 from pymc_relbelief.core.belief import Question
 from pymc_relbelief.core.conclusion import Comparison, Conclusions, conclude
-from pymc_relbelief.core.curve import interpolate
 from pymc_relbelief.core.effort import Effort
-from pymc_relbelief.core.estimates import effective_size
+from pymc_relbelief.core.estimates import Estimate, effective_size
 from pymc_relbelief.core.laws import ScalarLaw
 from pymc_relbelief.core.layout import Layout, check_prior_mass
 from pymc_relbelief.core.side import Side
@@ -16,8 +15,8 @@ from pymc_relbelief.core.terrain import Terrain
 
 Laws = tuple[ScalarLaw, ScalarLaw]  # the posterior, then the prior
 
-WIDENINGS = 2  # each by five, which reaches about 60 standard deviations
-REFINEMENTS = 3  # which leave 1/216 of an interval around a jump
+MAX_REGRIDS = 3  # which leave 1/216 of an interval around a jump
+MAX_WIDENING = 25  # of the curve's overhang, to about 60 standard deviations
 NEW_NODES = np.arange(1, 6) / 6
 MAX_NODES = 600
 
@@ -36,35 +35,42 @@ def assess(
 
     `non_centred` offers the same laws in coordinates in which a scale can reach zero.
     """
-    widen, extra, sizes = (1.0, 1.0), np.zeros(0), [_size(law) for law in laws]
-    for _ in range(WIDENINGS + 1):
-        grid = layout.grid(question, widen, extra_nodes=extra)
-        at_bound = (non_centred() or laws) if grid.bound_side else laws
-        common = grid, layout, effort, rng
-        prior = Side(laws[1], at_bound[1], terrains[1], *common, None, frames_only)
-        posterior = Side(laws[0], at_bound[0], terrains[0], *common, prior, frames_only)
-        for remaining in range(REFINEMENTS, -1, -1):
-            before, after = prior.estimate(grid), posterior.estimate(grid)
-            fine = interpolate(grid, after.over(before), after, before)
-            coarse = np.zeros((0, 2)) if fine is None else fine.coarse
-            new = (coarse[:, :1] + np.diff(coarse) * NEW_NODES).ravel()
-            if not remaining or not 0 < len(new) <= MAX_NODES - len(grid.node_levels):
-                break
-            extra = np.append(extra, new)
-            grid = layout.grid(question, widen, extra_nodes=extra)
-        before = prior.with_null(before)
-        check_prior_mass(grid, before, after)
-        after, before = posterior.with_null(after), prior.with_curve(before)
-        comparison = Comparison(
-            grid, after, before, after.over(before), (sizes[0], sizes[1]),
+    widen, extra, sizes = np.ones(2), np.zeros(0), (_size(laws[0]), _size(laws[1]))
+    grid = layout.grid(question)
+    at_bound = (non_centred() or laws) if grid.bound_side else laws
+    common = grid, layout, effort, rng
+    prior = Side(laws[1], at_bound[1], terrains[1], *common, None, frames_only)
+    posterior = Side(laws[0], at_bound[0], terrains[0], *common, prior, frames_only)
+
+    def compared(after: Estimate, before: Estimate) -> Comparison:
+        return Comparison(
+            grid, after, before, after.over(before), sizes,
             "+".join(dict.fromkeys(posterior.methods + prior.methods)),
             covered=posterior.covered and prior.covered,
+            by_frames=posterior.families.survey.turns and prior.families.survey.turns,
         )  # fmt: skip
-        low, high = _open_sides(conclude(comparison, question), comparison)
-        if not (low or high):
+
+    def finished(after: Estimate, before: Estimate) -> Comparison:
+        before = prior.with_null(before)
+        check_prior_mass(grid, before, after)
+        return compared(posterior.with_null(after), prior.with_curve(before))
+
+    for remaining in range(MAX_REGRIDS, -1, -1):
+        before, after = prior.estimate(grid), posterior.estimate(grid)
+        comparison = compared(after, before)
+        found = conclude(comparison, question)
+        # The hypothesis waits for the last grid, unless the curve needs moved draws too.
+        if moved := not (found.ranked or found.flat):
+            found = conclude(comparison := finished(after, before), question)
+        wider = np.array(_open_sides(found, comparison)) & (widen < MAX_WIDENING)
+        coarse = np.zeros((0, 2)) if found.fine is None else found.fine.coarse
+        new = (coarse[:, :1] + np.diff(coarse) * NEW_NODES).ravel()
+        new = new if len(new) <= MAX_NODES - len(grid.node_levels) else new[:0]
+        if remaining <= 2 * moved or not (len(new) or wider.any()):
             break
-        widen = widen[0] * (5 if low else 1), widen[1] * (5 if high else 1)
-    return comparison
+        widen, extra = np.where(wider, 5 * widen, widen), np.append(extra, new)
+        grid = layout.grid(question, (widen[0], widen[1]), extra_nodes=extra)
+    return comparison if moved else finished(after, before)
 
 
 def _size(law: ScalarLaw) -> float:

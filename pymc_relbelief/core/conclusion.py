@@ -30,6 +30,7 @@ class Comparison:
     covered: bool  # whether every search for mass that the paths miss ran, and left none
     from_draws: bool = False  # whether it rests on no density
     prior_draws_needed: int = 0
+    by_frames: bool = False  # whether frames were among the paths that the pilots chose from
 
 
 @dataclass(frozen=True)

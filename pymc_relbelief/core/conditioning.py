@@ -40,6 +40,8 @@ OVERHEAD = 300  # array operations that the quadrature takes for each evaluation
 COLUMN_COST = 100  # and for each column of a draw's terms
 COORDINATE_COST = 4  # and for each coordinate of a point
 DRAW_EVALUATIONS = 4e5  # about what a call affords; it matters only if the draws can take them
+PLAIN_EVALUATIONS = 60  # on a path along which all is smooth
+MAX_OVERRUN = 3
 MAX_COMBINATIONS = 1024
 
 
@@ -66,7 +68,11 @@ class OnPaths:
         terms = terms.with_sums(grid.null_groups)
         bounded = np.append(reached, reached[-1]) & np.append(reached[0], reached)
         terms.values[:, np.flatnonzero(~np.append(bounded, reached))] = 0
-        return terms, bundle.evaluations
+        law = self.law
+        glance = law.cost + COORDINATE_COST * len(law.density.continuous) + OVERHEAD / 3
+        return terms, bundle.evaluations + bundle.glances * glance / (
+            point_cost(law.density) + OVERHEAD
+        )
 
     def landings(
         self, rows: Array, level: float, points: Array | None = None
@@ -85,7 +91,7 @@ class OnPaths:
         turns = not self.paths.monotone
         reach = Reach(
             edges[0], edges[-1], focus[:, None], tails, edges, turns, self.grid.support,
-            self.patience * turns,
+            self.patience,
         )  # fmt: skip
         panels = fit_panels(bundle, len(bundle.origins), reach, self.tilt, bundle.landmarks())
         return resolve_levels(panels, bundle.levels, reach, self.law.guards and bundle.guards)
@@ -211,6 +217,8 @@ def best_pilot(
 ) -> Pilot | None:
     """Try sources in turn until one is good, and return the best for its cost."""
     size = max(PILOT_DRAWS * (4 if law.density.cost < OVERHEAD else 1) / slack, REPLICATES)
+    # With one coordinate, all the paths are the same.
+    size = REPLICATES if len(law.density.continuous) == 1 else size
     order, best = law.order(), None
     for source in sources:
         lines = source.paths.per_draw if isinstance(source, OnPaths) else 1
@@ -219,7 +227,7 @@ def best_pilot(
         if best is None or pilot.effort(len(order)) < best.effort(len(order)):
             best = pilot
         # The dearer a pilot is, the more reason another one needs.
-        dearness = pilot.evaluations * point_cost(law.density) / PILOT_WORK
+        dearness = min(pilot.evaluations, 40 * len(rows)) * point_cost(law.density) / PILOT_WORK
         if best.variance < GOOD_VARIANCE * np.clip(dearness, slack, 40):
             break
     return best
@@ -236,15 +244,21 @@ def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf
     per_draw = evaluations * (point_cost(law.density) + OVERHEAD) + columns * COLUMN_COST
     # A sheet is already an average over many lines.
     pooled = isinstance(pilot.source, OnPaths) and pilot.source.paths.lattice
-    fewest = REPLICATES if pooled else effort.min_draws
+    fewest = REPLICATES if pooled or len(law.density.continuous) == 1 else effort.min_draws
     affordable = max(effort.work / per_draw, fewest)
-    utmost = min(3 * max(affordable, fewest * effort.slack**0.5), len(order))
+    utmost = usual = min(3 * max(affordable, fewest * effort.slack**0.5), len(order))
+    if evaluations > PLAIN_EVALUATIONS:
+        # Turns and spikes make paths dear, but no dearer than they make any other route.
+        utmost = min(utmost * min(evaluations / PLAIN_EVALUATIONS, MAX_OVERRUN), len(order))
     batch = int(np.clip(BATCH_EVALUATIONS / evaluations, PILOT_DRAWS, 4096))
     while sum(variances := goal.variances(terms)) > 1e-6:
         hopeless = variances[0] > goal.key_weight * give_up**2 * utmost
         variance = variances[1] if hopeless else sum(variances)
         wanted = min(variance / effort.target_mcse**2, affordable)
-        wanted = max(wanted, min(variance / effort.rough_mcse**2, utmost), fewest)
+        # Beyond the usual limit, only the evidence is worth more work.
+        wanted = max(wanted, min(variance / effort.rough_mcse**2, usual), fewest)
+        if not hopeless:
+            wanted = max(wanted, min(variances[0] / effort.rough_mcse**2, utmost))
         # Skewed terms show their variance late, so look again before spending it all.
         total = whole_rounds(law.draws, min(wanted, 6 * done))
         if total <= 1.2 * done:

@@ -216,8 +216,9 @@ def _cubics(nodes: Array, values: Array, usable: Array, noise: Array) -> tuple[A
     shares = ((levels - others) / (x - others)).prod(axis=0)
     # Of the two nodes that could be added, the one beyond a jump would tell nothing.
     sides = fourth[choice], fourth[choice + 1]
-    following = np.where(np.abs(sides[0]) <= np.fmin(np.abs(sides[1]), np.inf), *sides)
-    doubt = 2 * following[:, None] * (levels - x).prod(axis=0)
+    small, large = np.where(np.abs(sides[0]) <= np.fmin(np.abs(sides[1]), np.inf), sides, sides[::-1])
+    following = np.where(np.abs(large) < 10 * np.abs(small), large, 5 * small)
+    doubt = following[:, None] * (levels - x).prod(axis=0)
     unsure = straight | np.isnan(following)
     if unsure.any():
         rises = np.where(usable[1:] & usable[:-1], np.diff(values), 0)

@@ -32,7 +32,7 @@ class Families:
     terrain: Terrain
     grid: Grid
     atoms: Array
-    distance: float  # of the hypothesis from the draws, in standard deviations
+    distance: float  # of the hypothesis or the posterior from the draws, in standard deviations
     rng: np.random.Generator
     by_gradient: bool  # whether the density's gradient should give the first lines
     frames_only: bool  # whether single lines have failed an audit
@@ -92,9 +92,11 @@ class Families:
         common_event = not len(self.grid.node_levels) and len(self.grid.edges) == 1
         for paths in () if self.frames_only else self._candidates(law):
             checked = survey.checked(paths)
-            if checked.monotone or common_event:
+            if checked.usable or common_event:
                 yield checked
         if survey.turns:
+            if not self.frames_only and (spreading := survey.spreading):
+                yield spreading
             yield from survey.frames
 
     def sheets(self) -> Paths | None:
@@ -108,7 +110,7 @@ class Families:
     def source(self, law: ScalarLaw, paths: Paths, tilt: PointFunction | None = None) -> OnPaths:
         """Follow paths over the whole grid."""
         # A normal law falls by half the squared distance; another branch may be steeper.
-        patience = self.distance**2 + 20 if self.distance > 2 and tilt is None else 0
+        patience = self.distance**2 if tilt is None and self.distance > 2 else 0
         return OnPaths(law, paths, self.grid, tilt, patience=patience)
 
     def inside(self, law: ScalarLaw, tilt: PointFunction | None = None) -> Iterator[OnPaths]:

@@ -12,7 +12,7 @@ import numpy as np
 from pymc_relbelief.core.gaussian import winsorise
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, ScalarLaw
-from pymc_relbelief.core.paths import Paths, regression_lines
+from pymc_relbelief.core.paths import Paths, dilation, regression_lines
 
 PROBES = 192  # draws, and as many points beyond them
 CURVE_REACH = 5.5  # standard deviations from the middle of the draws to the ends of the curve
@@ -20,6 +20,7 @@ STATIONS = np.array([-2.0, 0.0, 1e-3, 2.0])  # positions at which a path is look
 # Relative slopes at which a line is as good as flat, at the draws and beyond them. The terms
 # that would make up for it are then too rare to be seen.
 FLAT = 1e-3, 1e-7
+FEW_TURN = 0.1  # of the paths: so few heavy terms leave the mean close to normal
 ALIGNED = 0.85  # the cosine between gradients that one line serves well
 SERVED = 0.2  # and the least at which it serves them at all
 MAX_ALIGNED = 6  # lines; further ones are added only for gradients that none serves
@@ -69,12 +70,12 @@ class Survey:
         return (highest >= edges[0]) & (lowest <= edges[-1]) & ~on_atom
 
     def checked(self, paths: Paths) -> Paths:
-        """Return the paths, marked if the quantity moves one way along each of them."""
+        """Return the paths, marked with how the quantity moves along them."""
         if id(paths) not in self._checked:
-            self._checked[id(paths)] = paths, replace(paths, monotone=self._is_monotone(paths))
+            self._checked[id(paths)] = paths, self._check(paths)
         return self._checked[id(paths)][1]
 
-    def _is_monotone(self, paths: Paths) -> bool:
+    def _check(self, paths: Paths) -> Paths:
         bundle = paths.through(self.law, self._rows, self.grid.support, self._points)
         count = len(self._rows)
         level = bundle.levels(np.arange(count), np.repeat(STATIONS[:, None], count, axis=1))
@@ -85,9 +86,17 @@ class Survey:
         typical = np.median(sizes[matters]) if matters.any() else 0
         faint = sizes[1] < typical * np.repeat(FLAT, count // 2)
         # A slope that is smooth passes near zero at a few points.
-        monotone = not (np.any(rising & falling) or np.any(sizes == 0) or faint.mean() > 0.01)
-        self.turns |= not monotone or bool(rising.any() and falling.any())
-        return monotone
+        flat, turning = np.any(sizes == 0) or faint.mean() > 0.01, np.mean(rising & falling)
+        self.turns |= bool(flat or (rising.any() and falling.any()))
+        return replace(paths, monotone=not (flat or turning), usable=not flat and turning < FEW_TURN)
+
+    @cached_property
+    def spreading(self) -> Paths | None:
+        """Rays that serve a measure of spread, such as a range, if the quantity is one."""
+        if self.law.relevant_coordinates().sum() < 3:
+            return None
+        paths = self.checked(dilation(self.law))
+        return paths if paths.usable else None
 
     @cached_property
     def _gradients(self) -> Array:

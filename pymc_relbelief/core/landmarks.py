@@ -9,11 +9,12 @@ BLOCK = 24  # sorted draws whose span measures the density, to about a fifth
 MAX_BLOCKS = 200
 MAX_VALUES = 2e6  # sorted in all, so that a wide model stays quick
 PROMINENCE = np.log(4.0)  # of a peak over its surroundings: five errors of their difference
+FLANKS = np.array([-3.6, -1.5, 0, 1.5, 3.6])  # half widths: 5 and 2 deviations of a normal peak
 NARROW = 1.5  # a peak's height times the coordinate's spread; a normal law has 0.4, a Cauchy 0.6
 
 
 def find_landmarks(draws: Draws, continuous: Array) -> tuple[Array, Array]:
-    """Return coordinates, and for each a value at which its draws crowd."""
+    """Return coordinates, and for each a value at or beside a place where its draws crowd."""
     points = draws.points[:: 1 + int(draws.points.size / MAX_VALUES)]
     if draws.chains:  # a rejected move repeats a draw, and makes no peak
         points = points[np.append(True, (points[1:] != points[:-1]).any(axis=1))]
@@ -29,6 +30,14 @@ def find_landmarks(draws: Draws, continuous: Array) -> tuple[Array, Array]:
             padded = np.concatenate([[-np.inf], heights[axis], [-np.inf]])
             peaks = signal.find_peaks(padded, prominence=PROMINENCE)[0] - 1
             if len(peaks) > 1 or np.exp(heights[axis].max()) * draws.scale[axis] > NARROW:
-                axes += [axis] * len(peaks)
-                values += [*ordered[axis, (ranks[peaks] + ranks[peaks + 1]) // 2]]
+                for peak in peaks:
+                    axes += [axis] * len(FLANKS)
+                    values += [*_around(ordered[axis, ranks], heights[axis], peak)]
     return np.array(axes, int), np.array(values, float)
+
+
+def _around(walls: Array, heights: Array, peak: int) -> Array:
+    """Return the middle of a peak and values on its flanks, from where it has fallen by a nat."""
+    lower = np.flatnonzero(np.r_[True, heights < heights[peak] - 1, True]) - 1
+    low, high = walls[lower[lower < peak][-1] + 1], walls[lower[lower > peak][0]]
+    return (low + high) / 2 + FLANKS * (high - low) / 2

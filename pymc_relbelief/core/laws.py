@@ -30,7 +30,7 @@ class Density:
     continuous: Array  # False for the coordinates that hold integers
     cost: float  # array operations per point: budgets use this, never a clock
     factors: PointFunction | None = None  # the summands of `log`, one a column
-    # Coordinates, and for each a value at which the density has a spike or a separate mode.
+    # Coordinates, and for each a value at or beside a spike or a separate mode of the density.
     landmarks: tuple[Array, Array] = field(default_factory=lambda: (np.zeros(0, int), np.zeros(0)))
 
 
@@ -80,6 +80,7 @@ class Law:
     blocks: Sequence[slice] = ()  # the coordinates of each variable
     # Functions, one a column, at whose zeros the quantity may switch from one formula to another.
     guards: PointFunction | None = None
+    cost: float = 0.0  # of the quantity, in array operations per point
 
     def element(self, index: int) -> "ScalarLaw":
         """Restrict the quantity to one element."""
@@ -91,6 +92,7 @@ class Law:
             self.values[:, index],
             index,
             self.guards,
+            self.cost,
         )
 
 
@@ -105,6 +107,7 @@ class ScalarLaw:
     values: Array
     turn: int = 0
     guards: PointFunction | None = None
+    cost: float = 0.0
 
     def order(self) -> Array:
         """Return the rows in the order of their use.

@@ -13,12 +13,13 @@ from pymc_relbelief.core.panels import (
     CURVE_TOLERANCE,
     DEGREE,
     FOCUS_TOLERANCE,
+    NEGLIGIBLE,
     NODES,
     TO_POWERS,
     Panels,
     Reach,
     horner,
-    nearly_linear,
+    level_error,
 )
 
 MAX_ROUNDS = 28  # each divides a width by 3 or more, which takes it down to rounding
@@ -27,6 +28,8 @@ MAX_PANELS_PER_PATH = 400  # a quantity that needs more is noise, or oscillates 
 # a millionth wide, and elsewhere.
 JUMP_WIDTHS = 1e-9, 3e-6
 HIDDEN_WIDTH = 1e-4  # and the narrowest stretch of another formula that is looked for
+MIN_PANELS = 60_000  # for all the paths, however few: a tenth of a second
+END_TOLERANCE = 1e-6
 ROUNDING = 1e-13  # a relative change of the level that is no change
 GAPS = np.diff(NODES)[:, None]
 
@@ -41,38 +44,31 @@ def resolve_levels(
 
     The zeros of the `guards` show where another formula may hold between two nodes.
     """
-    done, budget = [], MAX_PANELS_PER_PATH * (panels.path.max(initial=0) + 1)
-    whole = panels.half_width
-    growing = np.full(len(panels.path), reach.turns)
+    count = panels.path.max(initial=0) + 1
+    done, budget = [], max(MAX_PANELS_PER_PATH * count, MIN_PANELS)
+    whole, growing = panels.half_width, np.full(len(panels.path), reach.turns)
+    relevance = _Relevance(panels, count, reach) if reach.turns else None
     for step in range(MAX_ROUNDS + 1):
-        level = panels.level
-        lowest, highest = reach.possible(level)
-        sharp = reach.holds_focus(panels.path, lowest, highest)
-        bent = ~nearly_linear(level, np.where(sharp, FOCUS_TOLERANCE, CURVE_TOLERANCE))
+        level, span = panels.level, reach.possible(panels.level)
+        sharp = reach.holds_focus(panels.path, *span)
+        # An error in a crossing's place moves it along the density's slope.
+        misfit = level_error(level) * (1 + np.minimum(np.ptp(panels.log_density, axis=0), 1e3) / 20)
+        bent = ~(misfit <= _tolerance(panels, sharp, reach))
         hiding = np.zeros(len(bent), bool)
         if guards is not None:
             hiding = (panels.half_width > HIDDEN_WIDTH * whole) & _hides(panels, guards)
+        error = np.hypot(panels.error, np.where(bent, 0, misfit / 4))
         if not bent.any() and not hiding.any():
-            done.append(panels)
+            done.append(replace(panels, error=error))
             break
-        wanted = spans = reach.overlaps(panels.path, lowest, highest)
-        if reach.edges is not None:
-            wanted = reach.edges.searchsorted(lowest) < reach.edges.searchsorted(highest, "right")
-        rises = np.diff(level, axis=0)
-        sizes = np.abs(rises)
-        # A pole reaches every level, however little of it the nodes show.
-        wanted = wanted | growing & (rises.min(axis=0) < 0) & (rises.max(axis=0) > 0)
-        # At a jump one rise is all there is; at a pole the sign changes, and no node is in range.
-        leaps = sizes.max(axis=0) > 0.99 * sizes.sum(axis=0)
-        leaps |= spans & ~reach.overlaps(panels.path, level, level).any(axis=0) & (sizes.max(axis=0) > np.abs(level).max(axis=0))
-        wanted &= ~leaps | (panels.half_width > np.where(sharp, *JUMP_WIDTHS) * whole)
-        wanted &= bent & (sizes.max(axis=0) > ROUNDING * np.abs(level[0]))
-        wanted |= hiding
+        narrow = panels.half_width <= np.where(sharp, *JUMP_WIDTHS) * whole
+        wanted = bent & _worth_splitting(panels, span, growing, narrow, reach) | hiding
+        if relevance is not None:
+            wanted &= relevance.of(panels, span, ~bent & ~hiding)
         budget -= 3 * wanted.sum()
         split = wanted & (budget > 0) & (step < MAX_ROUNDS)
         flattened = np.where(bent, level[DEGREE // 2], level)
-        error = np.where(wanted, 1.0, panels.error)
-        done.append(replace(panels, level=flattened, error=error)[~split])
+        done.append(replace(panels, level=flattened, error=np.where(wanted, 1, error))[~split])
         if not split.any():
             break
         before = _width(level[:, split])
@@ -84,13 +80,68 @@ def resolve_levels(
     return done[0] if len(done) == 1 else Panels.join(done)
 
 
+def _tolerance(panels: Panels, sharp: Array, reach: Reach) -> Array:
+    """Return the error allowed in each panel's level."""
+    tolerance = np.where(sharp, FOCUS_TOLERANCE, CURVE_TOLERANCE)
+    if reach.turns and sharp.any():
+        # A corner very near an end barely shows, and may hide a whole window of the hypothesis.
+        ends = panels.level[[0, -1]]
+        margin = 0.01 * np.abs(ends[1] - ends[0])
+        for end in ends:
+            tolerance[reach.holds_focus(panels.path, end - margin, end + margin)] = END_TOLERANCE
+    return tolerance
+
+
+def _worth_splitting(
+    panels: Panels, span: tuple[Array, Array], growing: Array, narrow: Array, reach: Reach
+) -> Array:
+    """Mark the panels in which the level may cross an edge, other than by a leap."""
+    level = panels.level
+    crossing = overlapping = reach.overlaps(panels.path, *span)
+    if reach.edges is not None:
+        crossing = reach.edges.searchsorted(span[0]) < reach.edges.searchsorted(span[1], "right")
+    rises = np.diff(level, axis=0)
+    largest = np.abs(rises).max(axis=0)
+    # A pole reaches every level, however little of it the nodes show.
+    crossing = crossing | growing & (rises.min(axis=0) < 0) & (rises.max(axis=0) > 0)
+    # At a jump one rise is all there is; at a pole the sign changes, and no node is in range.
+    jump = largest > 0.99 * np.abs(rises).sum(axis=0)
+    pole = overlapping & (largest > np.abs(level).max(axis=0))
+    pole &= ~reach.overlaps(panels.path, level, level).any(axis=0)
+    return crossing & ~((jump | pole) & narrow) & (largest > ROUNDING * np.abs(level[0]))
+
+
+class _Relevance:
+    """The density that finished panels have at each edge, beside which others may be negligible."""
+
+    def __init__(self, panels: Panels, count: int, reach: Reach) -> None:
+        self.log_total, self.edges = np.full(count, -np.inf), reach.edges
+        np.maximum.at(self.log_total, panels.path, panels.log_mass)
+        self.floor = np.full(1 if reach.edges is None else len(reach.edges) + 1, -np.inf)
+
+    def of(self, panels: Panels, span: tuple[Array, Array], finished: Array) -> Array:
+        """Take note of the `finished` panels, and mark those that still matter."""
+        if self.edges is None:
+            return np.ones(len(finished), bool)
+        some = panels[np.flatnonzero(finished)[:: 1 + finished.sum() // 512]]
+        lowest, highest = np.sort(some.level[[0, -1], :, None], axis=0)
+        heights = some.log_density.min(axis=0) - self.log_total[some.path]
+        found = np.where((lowest < self.edges) & (self.edges < highest), heights[:, None], -np.inf)
+        self.floor[:-1] = np.maximum(self.floor[:-1], found.max(axis=0, initial=-np.inf))
+        self.floor[-1] = self.floor[:-1].min()  # for a panel with no edge, which may hold a pole
+        ranges = np.column_stack([self.edges.searchsorted(span[0]), self.edges.searchsorted(span[1])])
+        floors = np.minimum.reduceat(self.floor, ranges.ravel())[::2]
+        floors = np.where(ranges[:, 0] < ranges[:, 1], floors, self.floor[-1])
+        return panels.log_density.max(axis=0) - self.log_total[panels.path] > floors - NEGLIGIBLE
+
+
 def _hides(panels: Panels, guards: AlongPaths) -> Array:
     """Mark the panels in which the guards may have two zeros between a pair of nodes."""
     values = guards(panels.path, panels.middle + panels.half_width * NODES[:, None])
     changes = np.diff(values > 0, axis=0)
     # A corner between two nodes overshoots them by at most a third of their range.
     near = np.abs(values).min(axis=0) < np.ptp(values, axis=0) / 3
-    bent = ~nearly_linear(values.reshape(len(values), -1), 1.0).reshape(near.shape)
+    bent = level_error(values.reshape(len(values), -1)).reshape(near.shape) > 1e-3
     dipping = near & bent & ~changes.any(axis=0)
     return dipping.any(axis=1) | np.any(changes.sum(axis=2) > 1, axis=0)
 

@@ -31,7 +31,9 @@ MAX_SPLITS = 12  # for accuracy at a level: a jump of the density is then placed
 MAX_MASS_SPLITS = 26  # for a path's mass, which may lie in a spike a millionth of its length
 MAX_GROWTH = 30
 MAX_PANELS_PER_PATH = 80
-PANELS_PER_LANDMARK = 60  # two for each halving, on both sides of it
+PANELS_PER_LANDMARK = 16
+NEGLIGIBLE = 16.0  # nats below what else there is: a ten millionth
+MIN_PATIENCE = 45.0  # nats, for a level that may turn; a normal law's curve ends within 20
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Reach:
     edges: Array | None = None  # the only levels in the range that matter, if all paths share them
     turns: bool = True  # whether the level may turn between a panel's nodes
     support: Support = field(default_factory=Support)
-    patience: float = 0.0  # nats of density through which a constant level is followed
+    patience: float = 0.0  # nats of density at which a far level may lie
 
     def overlaps(self, path: Array, lowest: Array, highest: Array) -> Array:
         """Tell which of these ranges of levels meet the range of their path."""
@@ -121,12 +123,16 @@ def fit_panels(
     probe, probe_level = evaluate(path, np.broadcast_to([[-1.0], [0.0], [1.0]], (3, count)))
     peak, half = _first_guess(tilted(probe, probe_level))
     # Priors often have a kink at the hypothesis, and a fit is exact there only at a panel's end.
-    target = focus[0] if len(focus) == 1 else np.full(count, np.nan)
+    # But a corner of the level would not show so close to the end.
+    target = focus[0] if len(focus) == 1 and not reach.turns else np.full(count, np.nan)
     shift = 2 * (target - probe_level[1]) / (probe_level[2] - probe_level[0]) - peak
     shift = np.where(np.abs(shift) < half, shift, 0)
     cuts = np.stack([peak - 2 * half, peak + shift, peak + 2 * half])
     if landmarks is not None:
-        cuts = np.sort(np.concatenate([cuts, landmarks]), axis=0)
+        heights, level = evaluate(path, np.nan_to_num(landmarks))
+        matters = tilted(heights, level) > tilted(probe, probe_level)[1] - NEGLIGIBLE
+        matters |= (level >= low) & (level <= high) & (heights > -np.inf)
+        cuts = np.sort(np.concatenate([cuts, np.where(matters, landmarks, np.nan)]), axis=0)
     place, path = np.nonzero(cuts[1:] > cuts[:-1])
     start, stop = cuts[place, path], cuts[place + 1, path]
     middle, half = (start + stop) / 2, (stop - start) / 2
@@ -186,15 +192,17 @@ def fit_panels(
             travel > 0, high[path[ends]] - level[last, ends], level[last, ends] - low[path[ends]]
         )
         approaching = (short > 0) & (short < 1e4 * np.abs(travel)) & (end_depth < 1e9)
-        resting = (travel == 0) & (end_depth < reach.patience)
-        grow = ends[heavy | approaching | resting]
+        if reach.turns:  # a constant level may move again, and one that oscillates never arrives
+            approaching &= end_depth < reach.patience + MIN_PATIENCE
+            approaching |= (travel == 0) & (end_depth < reach.patience)
+        grow = ends[heavy | approaching]
 
         halves = np.flatnonzero(split)
         if not len(halves) and not len(grow):
             break
         cut = (target[path] - level[0])[halves] / (level[-1] - level[0])[halves]
         cut = np.where(
-            (np.abs(cut - 0.5) < 0.499) & nearly_linear(level[:, halves], 1e-3), cut, 0.5
+            (np.abs(cut - 0.5) < 0.499) & (level_error(level[:, halves]) < 1e-3), cut, 0.5
         )
         left, right = half[halves] * cut, half[halves] * (1 - cut)
         grown = np.maximum(np.abs(middle[grow] - peak[path[grow]]) + half[grow], half[grow])
@@ -244,12 +252,12 @@ def _kink_error(values: Array) -> Array:
     return last * np.minimum(15 * (last / (size[0] + size[1] + 1e-300)) ** 2, 5)
 
 
-def nearly_linear(level: Array, tolerance: Array | float) -> Array:
-    """Whether the level is monotone with an accurate slope, or else constant."""
+def level_error(level: Array) -> Array:
+    """Return the interpolation error relative to the rise: infinite unless plainly monotone."""
     size = np.abs(TO_CHEBYSHEV[1:] @ level)
     monotone = np.arange(2, DEGREE + 1) ** 2 @ size[1:] <= 0.9 * size[0]
-    accurate = 0.1 * size[-2] + size[-1] <= tolerance / 4 * size[0]
-    return (monotone & accurate) | (level.min(axis=0) == level.max(axis=0))
+    error = np.where(monotone, 4 * (0.1 * size[-2] + size[-1]) / size[0], np.inf)
+    return np.where(level.min(axis=0) == level.max(axis=0), 0, error)
 
 
 def _finish(

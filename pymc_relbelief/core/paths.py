@@ -14,13 +14,12 @@ from pymc_relbelief.core.valley import Valley
 FOLDS = 4
 MAX_AXES = 3
 FITTING_DRAWS = 8000
-QUANTITY_COST = 0.3  # of evaluating the quantity alone, relative to the density with it
 NUDGE = 1e-6  # standard deviations: short of most corners, and well above rounding
-MAX_NUDGED = 6  # lines in a frame, beyond which one gradient costs less than a nudge for each
+MAX_NUDGED = 4  # lines in a frame, beyond which one gradient costs less than a nudge for each
 SHARPNESS = 8  # the power of the slope in a share: the best aligned line takes nearly all
 SHEET_STEP = 0.75  # standard deviations, at which a sum over a normal curve is exact to 1e-15
 SHEET_LINES = 24  # which span nine of them to each side
-MAX_LANDMARKS = 24  # on one path; they cost dozens of panels each
+MAX_LANDMARKS = 100  # on one path: twenty spikes, which cost as much as fifty smooth paths
 FARTHEST_LANDMARK = 1e5  # standard deviations; a path that barely moves a coordinate passes none
 
 
@@ -35,6 +34,7 @@ class Paths:
     swelling: float = 0.0  # the rate at which a path's share of the volume grows
     per_draw: int = 1
     monotone: bool = False  # whether the quantity was seen to be so along every path
+    usable: bool = False  # and whether it was seen to be nowhere flat, and to turn on few
     centre: Array | None = None  # of the draws, for a frame of axes that favours the most extreme
     valley: Valley | None = None  # that rays come out of
     axis: int | None = None  # the coordinate that moves, if only one does
@@ -72,7 +72,8 @@ class Bundle:
     origins: Array
     steps: Array
     support: Support
-    evaluations: float = 0.0  # of the density, so far
+    evaluations: int = 0  # so far, of the density with the quantity
+    glances: int = 0  # and of the quantity alone
 
     def __call__(self, path: Array, positions: Array) -> tuple[Array, Array]:
         """Return the log density and the level."""
@@ -88,14 +89,14 @@ class Bundle:
 
     def levels(self, path: Array, positions: Array) -> Array:
         """Return the level alone."""
-        self.evaluations += QUANTITY_COST * positions.size
+        self.glances += positions.size
         parts = [self.law.quantity(at).reshape(shape) for at, shape in self._chunks(path, positions)]
         return self.support.level(np.concatenate(parts, axis=1))
 
     def guards(self, path: Array, positions: Array) -> Array:
         """Return the law's guards, along a new last axis."""
         assert self.law.guards is not None
-        self.evaluations += QUANTITY_COST * positions.size
+        self.glances += positions.size
         chunks = self._chunks(path, positions)
         return np.concatenate([self.law.guards(at).reshape(*s, -1) for at, s in chunks], axis=1)
 
@@ -125,7 +126,7 @@ class Bundle:
             if self.paths.centre is not None:
                 away = points - self.paths.centre
                 slopes[:, part] *= (away @ frames[0].T / np.vecdot(frames[0], frames[0])).T
-        self.evaluations += QUANTITY_COST * len(path) * min(count, MAX_NUDGED) / 2
+        self.glances += len(path) * (min(count, MAX_NUDGED) + 1)
         sizes = np.abs(np.nan_to_num(slopes, posinf=0, neginf=0)) + 1e-300
         weights = (sizes / sizes.max(axis=0)) ** SHARPNESS
         return weights[path % count, np.arange(len(path))] / weights.sum(axis=0)
@@ -204,6 +205,14 @@ def rays(law: ScalarLaw, valley: Valley) -> Paths:
     return Paths(
         lambda _, points: rate * valley.offsets(law, points), "rays", rate, rank * rate, valley=valley
     )
+
+
+def dilation(law: ScalarLaw) -> Paths:
+    """Return rays that spread the quantity's coordinates about their common middle."""
+    moved = law.relevant_coordinates()
+    centre, rank = np.median(law.draws.thinned(64)[:, moved]), int(moved.sum())
+    rate = (2 * rank) ** -0.5
+    return Paths(lambda _, points: rate * (points - centre) * moved, "dilation", rate, rank * rate)
 
 
 def regression_lines(law: ScalarLaw, values: Array | None = None) -> Paths:

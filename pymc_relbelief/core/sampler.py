@@ -77,7 +77,7 @@ def multiply(density: Density, draws: Draws, copies: int, rng: np.random.Generat
     while len(states) < copies:
         states.append(kernel.move(states[-1], rng, adapt=0.0))
     points = np.stack([each.points for each in states], axis=1)[np.argsort(order)]
-    return Draws(points.reshape(-1, points.shape[2]), draws.chains)
+    return Draws(points.reshape(-1, points.shape[2]), max(draws.chains, 1))
 
 
 def sample(

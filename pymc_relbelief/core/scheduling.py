@@ -91,8 +91,8 @@ def assess_elements(
         pair = laws[0].element(index), laws[1].element(index)
         budget = Effort(effort.target_mcse * slack, each, slack)
         on_paths = partial(assess, pair, (after, before), layout, problem.asked)
-        yield on_paths(budget, rng, other_laws)
-        if layout.smooth:
+        yield (first := on_paths(budget, rng, other_laws))
+        if layout.smooth and (slack > 1 or not first.by_frames):
             yield on_paths(Effort(effort.target_mcse, effort.work), rng, other_laws, True)
         rows = (replace(d, values=d.values[None]) for d in (problem.posterior, problem.prior))
         yield from compare_draws(*rows, [layout], [problem.asked], rng)

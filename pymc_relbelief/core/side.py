@@ -36,6 +36,7 @@ MAX_AIMED_VARIANCE = 0.7  # beyond this, the terms may be missing where the mass
 NOISY_DIMENSION = 100  # coordinates times slack, from which a regression on the draws is noisy
 DOMINANT = np.log(5.0)  # a way to a bound that finds this much more mass is the only true one
 MAX_COPIES = 6  # of each draw, moved on by MCMC; pulling draws costs less than more of them
+MAX_MULTIPLIED = 10_000  # draws; with more, it is the budget that limits the error
 USABLE_MCSE = 0.1  # a budget may leave an error this large
 
 
@@ -61,9 +62,13 @@ class Side:
         self.way: str | None = None  # to a bound
         self._chosen: dict[str, Source] = {}  # by purpose, so that a finer grid needs no pilots
         self._point_pilot: Pilot | None = None
+        self._cut_short = False
         self._levels = grid.support.level(law.values)
         distances = [Target(law, grid.support, level).distance for level in grid.focus]
         distance = min(np.nan_to_num(np.abs(distances), posinf=0), default=0.0)
+        if prior is None and np.isfinite(grid.bulk).all():
+            under = Target(law, grid.support, np.mean(grid.bulk)).distance
+            distance = max(distance, np.nan_to_num(abs(under), posinf=0))
         noisy = int(law.density.continuous.sum()) * effort.slack >= NOISY_DIMENSION
         self.families: Families = Families(
             law, bound_law, terrain, grid, layout.atoms, distance, rng,
@@ -99,7 +104,8 @@ class Side:
     def estimate(self, grid: Grid) -> Estimate:
         """Estimate every column from the draws where they are. A finer grid may follow."""
         law, self.grid = self.law, grid
-        self.families.grid = grid
+        self.families.grid, self.covered = grid, True
+        self._chosen.pop("point", None)
         goal = Goal([] if grid.bound_side else grid.null_columns, grid.bulk_columns)
         estimate = count(law.values, law.draws.chains, grid)
         if self.layout.has_masses and (source := over_integers(law, grid)):
@@ -182,7 +188,8 @@ class Side:
         assert pilot is not None and isinstance(pilot.source, OnPaths)
         self.terrain.favourite = self.terrain.favourite or pilot.source.paths.kind
         far = self._target(self.grid.focus[0]) is not None
-        return self._with_point(estimate, self._aimed_mcse if far else None)
+        self._cut_short = far and pilot.source.paths.monotone
+        return self._with_point(estimate, self._aimed_mcse if self._cut_short else None)
 
     def _with_point(self, estimate: Estimate, give_up: float | None = None) -> Estimate:
         if (pilot := self._point_pilot) is None:
@@ -261,7 +268,7 @@ class Side:
         if not (turning and estimate.trusted[column] and 2 <= copies <= MAX_COPIES):
             return estimate
         assert source is not None
-        if not source.law.draws.chains or self.effort.slack > 1:
+        if len(source.law.values) > MAX_MULTIPLIED or self.effort.slack > 1:
             return estimate
         draws = multiply(source.law.density, source.law.draws, int(copies), self.rng)
         law = replace(source.law, draws=draws, values=source.law.quantity(draws.points))
@@ -301,16 +308,17 @@ class Side:
         slack, survey = self.effort.slack, self.families.survey
         behind = target.middle - np.sign(target.distance) * target.deviation
         for paths in map(survey.checked, aim(target, self.terrain)):
-            if not paths.monotone:
+            if not paths.usable:
                 continue
-            source = OnPaths(self.law, paths, self.grid, within=side_of(behind, target.distance))
+            source = self.families.source(self.law, paths)
+            source = replace(source, within=side_of(behind, target.distance))
             pilot = best_pilot(self.law, [source], Goal([column]), slack)
             if pilot and pilot.variance < MAX_AIMED_VARIANCE * slack**0.5:
                 self.methods.append("aimed")
                 self._chosen["point"] = source
                 return estimate.improved_by(self._refine(pilot))
         # The lines were cut short in the hope of better paths.
-        return self._with_point(estimate)
+        return self._with_point(estimate) if self._cut_short else estimate
 
     def with_curve(self, estimate: Estimate) -> Estimate:
         """Move prior draws under the posterior, if the two are far apart."""

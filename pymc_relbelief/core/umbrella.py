@@ -14,6 +14,7 @@ from pymc_relbelief.core.conditioning import Goal, Source, best_pilot, refine
 from pymc_relbelief.core.effort import Effort
 from pymc_relbelief.core.estimates import Estimate, scalar_estimate
 from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, ScalarLaw
+from pymc_relbelief.core.parts import Part, connected_part
 from pymc_relbelief.core.sampler import ImproperDensity, advance, sample
 from pymc_relbelief.core.scouts import find_rivals
 from pymc_relbelief.core.support import Support
@@ -53,15 +54,21 @@ def pull(
     """Estimate the grid's columns near the destination; None if the draws cannot get there."""
     if np.sum(~law.density.continuous) > MAX_INTEGER_COORDINATES:
         return None
+    part = connected_part(law, rng)
     try:
-        pulled, tilt = _anneal(law, support, destination, sources, audit, rng)
-        draws, converged = sample(pulled.density, pulled.draws.points, DRAWS, rng)
+        pulled, tilt = _anneal(law, part, support, destination, sources, audit, rng)
+        density = part.density(pulled.density)
+        draws, converged = sample(density, pulled.draws.points[:, part.axes], DRAWS, rng)
         if not converged:
             return None
-        pulled = replace(pulled, draws=draws, values=law.quantity(draws.points))
-        totals = terrain.normalizer, Terrain(pulled.density, draws, rng).normalizer
+        if not part.is_whole:
+            within = replace(law.draws, points=law.draws.points[:, part.axes])
+            terrain = Terrain(part.density(law.density), within, rng)
+        totals = terrain.normalizer, Terrain(density, draws, rng).normalizer
     except (ImproperDensity, np.linalg.LinAlgError):
         return None
+    draws = replace(draws, points=part.completed(draws.points))
+    pulled = replace(pulled, draws=draws, values=law.quantity(draws.points))
     untilted = replace(pulled, density=law.density)
     pilot = best_pilot(untilted, sources(untilted, tilt), destination.goal)
     log_ratio = totals[0].log - totals[1].log
@@ -77,6 +84,7 @@ def pull(
 
 def _anneal(
     law: ScalarLaw,
+    part: Part,
     support: Support,
     destination: Destination,
     sources: Sources,
@@ -93,8 +101,8 @@ def _anneal(
         strength += min(STAGE_SHIFT / spread, max(2 * strength, 1 / distances.mean()))
         tilt = partial(_penalty, destination.distance, strength)
         density = _tilted(law, support, tilt)
-        state = advance(density, points, rng, 2, step)
-        points, step = state.points, state.step
+        state = advance(part.density(density), points[:, part.axes], rng, 2, step)
+        points, step = part.completed(state.points), state.step
         if np.median(destination.distance(support.level(law.quantity(points)))) <= next_pilot:
             # Chains that follow one mode as it fades would never find another that has grown.
             rivals = find_rivals(replace(law, density=density), points, rng)[: CHAINS // 8]
