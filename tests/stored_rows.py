@@ -52,7 +52,7 @@ def normal_row(label="mu", mean=0.2, se=0.2, ref=0.0, ci_probs=(0.95,), mcse=0.0
     inferences = Inferences(
         strength, strength * mcse, mean, se / 50, log_rb(mean), mcse, plausible.content, 0.003
     )
-    belief = Belief(evidence, inferences, curve, regions, plausible, "exact")
+    belief = Belief(evidence, inferences, curve, regions, plausible, "exact", "ok", "ok")
     return Row(label, belief, question(ref, ci_probs), "continuous")
 
 
@@ -86,7 +86,7 @@ def tabulated_row(label, kind, grid, prior, likelihood, discrete, ref):
     best = grid[order[0]], 0.01, np.log(rb.max()), 0.01
     inferences = Inferences(mass[rb <= rb[at]].sum(), 0.004, *best, plausible.content, 0.004)
     curve = Curve(grid, np.log(rb), np.full(len(grid), 0.03), prior, prior * rb, discrete)
-    belief = Belief(evidence, inferences, curve, regions, plausible, "exact")
+    belief = Belief(evidence, inferences, curve, regions, plausible, "exact", "ok", "ok")
     return Row(label, belief, question(ref), kind)
 
 
@@ -134,7 +134,7 @@ def every_shape():
         normal_row("no hypothesis", ref=None),
         Row(
             "withheld",
-            Belief(Evidence(), Inferences(), nothing, (), Region(), "draws", "few_prior_draws"),
+            Belief(Evidence(), Inferences(), nothing, (), Region(), "draws", "few_prior_draws", "ok"),
             question(),
             "continuous",
         ),

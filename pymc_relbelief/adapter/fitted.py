@@ -8,7 +8,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_relbelief.adapter.fit import Fit, Groups, changed_data, free_draws, load_fit
-from pymc_relbelief.adapter.non_centring import convert, non_centred
+from pymc_relbelief.adapter.non_centring import STANDARDISE, convert, non_centred
 from pymc_relbelief.adapter.prior import Prior, depends_on_data, draw_prior
 from pymc_relbelief.adapter.quantities import Quantity, QuantityFunction, depends_on, is_predictive
 from pymc_relbelief.adapter.simulation import Simulator, lacks_sampler, random_ancestors
@@ -96,6 +96,9 @@ class FittedModel:
         names = self.view.free_ancestors([expression])
         view = non_centred(self.view, names)
         if view is None:
+            return None
+        standardised = {n for n, rv in view.free.items() if view.transforms[rv] is STANDARDISE}
+        if which and standardised.isdisjoint(view.prior_closure(names)):
             return None
         source = self._prior(tuple(names), count) if which else self.fit
         draws, space = convert(source.draws, source.space, self.view, view)

@@ -14,6 +14,7 @@ from pymc_relbelief.core.sampler import ImproperDensity, sample
 
 MIN_DRAWS = 4000
 WORK_PER_DRAW = 400  # array operations; dearer models get fewer draws than were asked for
+SMALL_WORK, SMALL_VALUES = 1.5e8, 4e5  # about a tenth of a second, and 3 MB
 REJECTION_WORK = 1e8
 CHAINS = 128
 
@@ -61,6 +62,9 @@ def draw_prior(
     except OverflowError:  # PyMC 5 cannot draw from a StudentT that is truncated on one side
         return _sample_prior(view, factors, None, count, rng)
     if not exact_count:
+        # Few variables that are dear to draw, as a mixture's are, still get many draws.
+        size = sum(array.size for array in simulate({}, 1, rng))
+        fewest = max(fewest, int(min(SMALL_WORK / cost, SMALL_VALUES / size)))
         count = min(count, max(int(count * WORK_PER_DRAW / cost), fewest))
     restricted = [name for name in variables if view.restricts(name)]
 

@@ -19,6 +19,8 @@ from pymc_relbelief.adapter.view import ModelView
 from pymc_relbelief.core.laws import Array, Density, Draws, Law
 
 COMPARISONS = ("GT", "GE", "LT", "LE")
+EXTREMES = ("Max", "Min", "Maximum", "Minimum", "ScalarMaximum", "ScalarMinimum", "Clip")
+STRAIGHT = ("NoneType", "Add", "Sub", "Neg", "Subtensor", "DimShuffle", "Join", "MakeVector")
 MAX_GUARDS = 64  # more are comparisons with rows of data, each of which moves the quantity little
 
 
@@ -141,15 +143,32 @@ def _winning_margin(left: Variable, right: Variable) -> Variable | None:
     return None
 
 
+def _guards(expression: Variable, variables: list[Variable]) -> list[Variable]:
+    """Return expressions that reach 0 where another formula takes over."""
+    gaps = []
+    for variable in ancestors([expression], blockers=variables):
+        name = None if variable in variables else _operation(variable)
+        if name in COMPARISONS and (gap := margin(variable)) is not None:
+            gaps.append(gap)
+        elif name in EXTREMES and variable.dtype.startswith("float"):
+            inputs = variable.owner.inputs
+            # A straight branch cannot lead between two points at which it trails.
+            below = (v for v in ancestors(inputs, blockers=variables) if v not in variables)
+            if all(_operation(each) in STRAIGHT for each in below):
+                continue
+            if name in ("Max", "Min"):
+                variable = getattr(pt, name.lower())(inputs[0], variable.owner.op.axis, True)
+            gaps += [pt.abs(each - variable) for each in inputs]
+    return [as_tensor(gap).ravel() for gap in gaps]
+
+
 class QuantityFunction:
     """An expression as a batched function of unconstrained points."""
 
     def __init__(self, view: ModelView, expression: Variable) -> None:
         self._graph = BatchedGraph(view.in_values([expression]), view.value_vars)
         self._program = self._graph.program()
-        inside = ancestors([expression], blockers=list(view.factors.values()))
-        gaps = [margin(variable) for variable in inside if _operation(variable) in COMPARISONS]
-        gaps = [as_tensor(gap).ravel() for gap in gaps if gap is not None]
+        gaps = _guards(expression, list(view.factors.values()))
         self._guards = BatchedGraph(view.in_values(gaps), view.value_vars).program() if gaps else None
         self._needs = view.free_ancestors([expression])
         self._gradient_program: Callable[[], Program] = cache(self._build_gradient)

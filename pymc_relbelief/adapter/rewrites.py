@@ -12,7 +12,6 @@ from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.traversal import toposort
-from pytensor.ifelse import IfElse
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.rewriting import blockwise, subtensor
 from pytensor.tensor.shape import Shape, Shape_i
@@ -37,9 +36,11 @@ def _drop_check(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
     return [node.inputs[0]]
 
 
-@node_rewriter([IfElse])
-def _eager_branch(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
+@node_rewriter(None)
+def _eager_branch(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
     """Compute both branches, as a batch must. `pt.median` is written with a lazy one."""
+    if type(node.op).__name__ != "IfElse":  # its module differs between the stacks
+        return None
     condition, *branches = node.inputs
     chosen = zip(node.outputs, branches, branches[len(node.outputs) :], strict=False)
     return [out.type.filter_variable(pt.switch(condition, a, b)) for out, a, b in chosen]

@@ -6,8 +6,10 @@ import numpy as np
 
 from pymc_relbelief.core.belief import Question
 from pymc_relbelief.core.conclusion import Comparison, Conclusions, conclude
+from pymc_relbelief.core.curve import interpolate
 from pymc_relbelief.core.effort import Effort
 from pymc_relbelief.core.estimates import Estimate, effective_size
+from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import ScalarLaw
 from pymc_relbelief.core.layout import Layout, check_prior_mass
 from pymc_relbelief.core.side import Side
@@ -18,7 +20,7 @@ Laws = tuple[ScalarLaw, ScalarLaw]  # the posterior, then the prior
 MAX_REGRIDS = 3  # which leave 1/216 of an interval around a jump
 MAX_WIDENING = 25  # of the curve's overhang, to about 60 standard deviations
 NEW_NODES = np.arange(1, 6) / 6
-MAX_NODES = 600
+MAX_SPLIT = 300  # intervals at a time, over the root of the evaluations that a draw's paths take
 
 
 def assess(
@@ -45,7 +47,7 @@ def assess(
     def compared(after: Estimate, before: Estimate) -> Comparison:
         return Comparison(
             grid, after, before, after.over(before), sizes,
-            "+".join(dict.fromkeys(posterior.methods + prior.methods)),
+            "+".join(dict.fromkeys(posterior.methods + prior.methods)) or "counts",
             covered=posterior.covered and prior.covered,
             by_frames=posterior.families.survey.turns and prior.families.survey.turns,
         )  # fmt: skip
@@ -55,22 +57,47 @@ def assess(
         check_prior_mass(grid, before, after)
         return compared(posterior.with_null(after), prior.with_curve(before))
 
-    for remaining in range(MAX_REGRIDS, -1, -1):
-        before, after = prior.estimate(grid), posterior.estimate(grid)
-        comparison = compared(after, before)
+    def regridded(comparison: Comparison, urgent: bool = False) -> Grid | None:
+        """Return a grid that is wider where a region runs off it, and finer where it is coarse.
+
+        If `urgent`, only where that is worth all the work again.
+        """
+        nonlocal widen, extra
         found = conclude(comparison, question)
-        # The hypothesis waits for the last grid, unless the curve needs moved draws too.
-        if moved := not (found.ranked or found.flat):
-            found = conclude(comparison := finished(after, before), question)
         wider = np.array(_open_sides(found, comparison)) & (widen < MAX_WIDENING)
         coarse = np.zeros((0, 2)) if found.fine is None else found.fine.coarse
-        new = (coarse[:, :1] + np.diff(coarse) * NEW_NODES).ravel()
-        new = new if len(new) <= MAX_NODES - len(grid.node_levels) else new[:0]
-        if remaining <= 2 * moved or not (len(new) or wider.any()):
+        if urgent and not (found.fine and found.fine.is_coarse):
+            coarse = coarse[:0]
+        coarse = coarse[: int(MAX_SPLIT / np.sqrt(max(posterior.evaluations, prior.evaluations)))]
+        if not len(coarse) and not wider.any():
+            return None
+        widen = np.where(wider, 5 * widen, widen)
+        extra = np.append(extra, coarse[:, :1] + np.diff(coarse) * NEW_NODES)
+        return layout.grid(question, (widen[0], widen[1]), extra_nodes=extra)
+
+    def estimates(rough: bool) -> tuple[Estimate, Estimate]:
+        before = prior.estimate(grid, rough)
+        return posterior.estimate(grid, rough), before
+
+    # The pilots show most of what the grid lacks, and the full estimate the rest.
+    for _ in range(MAX_REGRIDS):
+        if not (better := regridded(compared(*estimates(True)))):
             break
-        widen, extra = np.where(wider, 5 * widen, widen), np.append(extra, new)
-        grid = layout.grid(question, (widen[0], widen[1]), extra_nodes=extra)
-    return comparison if moved else finished(after, before)
+        grid = better
+    after, before = estimates(False)
+    if better := regridded(compared(after, before), urgent=True):
+        grid = better
+        after, before = estimates(False)
+    ranked = interpolate(grid, after.over(before), after, before) is not None
+    comparison = finished(after, before)
+    # A prior that is far from the posterior shows the curve only once its draws are pulled.
+    if "umbrella" in prior.methods and not ranked:
+        for _ in range(2):
+            if not (better := regridded(comparison, urgent=True)):
+                break
+            grid = better
+            comparison = finished(*estimates(False))
+    return comparison
 
 
 def _size(law: ScalarLaw) -> float:

@@ -10,7 +10,7 @@ from pymc_relbelief.core.estimates import Estimate
 from pymc_relbelief.core.evidence import weigh
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array
-from pymc_relbelief.core.ranking import TIE, Ranking, curve_pieces, join, runs
+from pymc_relbelief.core.ranking import TIE, Ranking, curve_pieces, join, runs, without
 
 MAX_UNRESOLVED = 0.05  # posterior mass without an RB, beyond which nothing is ranked
 FLAT_ERRORS = 3.5  # the largest of a few dozen errors of a curve that is flat
@@ -30,6 +30,7 @@ class Comparison:
     covered: bool  # whether every search for mass that the paths miss ran, and left none
     from_draws: bool = False  # whether it rests on no density
     prior_draws_needed: int = 0
+    fixed_grid: bool = False  # whether another route would refine its grid
     by_frames: bool = False  # whether frames were among the paths that the pilots chose from
 
 
@@ -88,6 +89,8 @@ def conclude(comparison: Comparison, question: Question) -> Conclusions:
             return Region(intervals, content)
         # A rough RB decides nothing in a tail, where it would start a piece of its own.
         inside = (items.log > threshold + TIE) & (items.trusted | (not grid.item_half_width))
+        if fine is not None:
+            intervals = without(intervals, grid.item_values[~inside & np.isfinite(items.log)])
         return join(intervals, _item_pieces(grid, inside, fine, open_ends), content)
 
     plausible = 1 - ranking.mass_below(np.zeros(len(ranking.mass)))
@@ -142,6 +145,8 @@ def _rank(comparison: Comparison, fine: FineCurve | None) -> tuple[Ranking | Non
         unresolved[2] = mass[0, ~comparison.prior.trusted[grid.item_columns]].sum()
         if fine is None and (len(grid.node_levels) or grid.item_half_width):
             rest = np.setdiff1d(np.arange(grid.cells), grid.item_columns)
+            if grid.item_half_width and grid.null_cells is not None:
+                rest = rest[~grid.null_cells[rest]]
             unresolved[2] += np.exp(comparison.posterior.log[rest]).sum()
     if fine is not None:
         padded = np.concatenate([fine.log_rb[:, :1], fine.log_rb, fine.log_rb[:, -1:]], axis=1)
@@ -235,6 +240,9 @@ def _rivals(grid: Grid, fine: FineCurve, top: int) -> float:
     drops = fine.log_rb[:, [top]] - fine.log_rb
     noise = drops[1:-1] - drops[0]
     error = np.sqrt(np.vecdot(noise.T, noise.T) / len(noise))
+    # A point whose error is mostly not in the replicates is as uncertain beside any other.
+    own = np.maximum(fine.mcse - 3 * np.median(fine.mcse[fine.known]), 0)
+    error = np.maximum(error, np.maximum(own, own[top]))
     summits = np.r_[False, (drops[0, 1:-1] < drops[0, :-2]) & (drops[0, 1:-1] < drops[0, 2:]), False]
     error = np.where(summits, 1.75 * np.hypot(error, np.minimum(fine.mcse, 0.005)), error)
     values = grid.support.value(fine.levels)

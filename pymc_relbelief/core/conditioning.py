@@ -41,7 +41,7 @@ COLUMN_COST = 100  # and for each column of a draw's terms
 COORDINATE_COST = 4  # and for each coordinate of a point
 DRAW_EVALUATIONS = 4e5  # about what a call affords; it matters only if the draws can take them
 PLAIN_EVALUATIONS = 60  # on a path along which all is smooth
-MAX_OVERRUN = 3
+MAX_OVERRUN = 2.5
 MAX_COMBINATIONS = 1024
 
 
@@ -212,8 +212,19 @@ def point_cost(density: Density) -> float:
     return density.cost + COORDINATE_COST * len(density.continuous)
 
 
+def _thrifty_pilot(source: OnPaths, goal: Goal, rows: Array) -> Pilot:
+    """Try paths whose cost may be anything on a few of the rows, then on as many as it allows."""
+    first = whole_rounds(source.law.draws, REPLICATES)
+    terms, evaluations = source(rows[:first])
+    total = min(whole_rounds(source.law.draws, first * BATCH_EVALUATIONS / evaluations), len(rows))
+    if total < 2 * first:
+        return Pilot(source, goal, terms, evaluations)
+    more, spent = source(rows[first:total])
+    return Pilot(source, goal, Terms.stack([terms, more]), evaluations + spent)
+
+
 def best_pilot(
-    law: ScalarLaw, sources: Iterable[Source], goal: Goal, slack: float = 1.0
+    law: ScalarLaw, sources: Iterable[Source], goal: Goal, slack: float = 1.0, enough: float = 0.0
 ) -> Pilot | None:
     """Try sources in turn until one is good, and return the best for its cost."""
     size = max(PILOT_DRAWS * (4 if law.density.cost < OVERHEAD else 1) / slack, REPLICATES)
@@ -221,14 +232,16 @@ def best_pilot(
     size = REPLICATES if len(law.density.continuous) == 1 else size
     order, best = law.order(), None
     for source in sources:
-        lines = source.paths.per_draw if isinstance(source, OnPaths) else 1
-        rows = order[: whole_rounds(law.draws, max(size / lines**0.5, REPLICATES))]
-        pilot = Pilot(source, goal, *source(rows))
+        rows = order[: whole_rounds(law.draws, size)]
+        if isinstance(source, OnPaths) and (source.paths.per_draw > 1 or not source.paths.monotone):
+            pilot = _thrifty_pilot(source, goal, rows)
+        else:
+            pilot = Pilot(source, goal, *source(rows))
         if best is None or pilot.effort(len(order)) < best.effort(len(order)):
             best = pilot
         # The dearer a pilot is, the more reason another one needs.
         dearness = min(pilot.evaluations, 40 * len(rows)) * point_cost(law.density) / PILOT_WORK
-        if best.variance < GOOD_VARIANCE * np.clip(dearness, slack, 40):
+        if best.variance < max(GOOD_VARIANCE * np.clip(dearness, slack, 40), enough):
             break
     return best
 
@@ -245,12 +258,13 @@ def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf
     # A sheet is already an average over many lines.
     pooled = isinstance(pilot.source, OnPaths) and pilot.source.paths.lattice
     fewest = REPLICATES if pooled or len(law.density.continuous) == 1 else effort.min_draws
+    fewest = min(fewest, max(6 * BATCH_EVALUATIONS / evaluations, PILOT_DRAWS))
     affordable = max(effort.work / per_draw, fewest)
     utmost = usual = min(3 * max(affordable, fewest * effort.slack**0.5), len(order))
-    if evaluations > PLAIN_EVALUATIONS:
+    if evaluations > 2 * PLAIN_EVALUATIONS or effort.turns:
         # Turns and spikes make paths dear, but no dearer than they make any other route.
-        utmost = min(utmost * min(evaluations / PLAIN_EVALUATIONS, MAX_OVERRUN), len(order))
-    batch = int(np.clip(BATCH_EVALUATIONS / evaluations, PILOT_DRAWS, 4096))
+        utmost = min(utmost * MAX_OVERRUN, len(order))
+    batch = int(np.clip(BATCH_EVALUATIONS / min(evaluations, PLAIN_EVALUATIONS + evaluations / 5), PILOT_DRAWS, 4096))
     while sum(variances := goal.variances(terms)) > 1e-6:
         hopeless = variances[0] > goal.key_weight * give_up**2 * utmost
         variance = variances[1] if hopeless else sum(variances)

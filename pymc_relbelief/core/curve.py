@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 from pymc_relbelief.core.belief import Curve
 from pymc_relbelief.core.estimates import Estimate
@@ -22,6 +22,9 @@ NONE = -1e6  # stands for the log of 0 in arithmetic
 MISFIT = 0.02, 0.03
 SHAPE_MISFIT = 0.05  # of the posterior density, which only spreads the mass within an interval
 STEEP = 5.0  # nats of density across an interval, beyond which its mass tells only of one end
+STEEP_MISFIT = 0.25
+PROMISING = 3.0  # nats below the peak from which an interval that is not known may hold a higher one
+MAX_UNKNOWN = 0.02  # posterior mass at which the curve may be left without values
 SLIGHT = 5e-4  # posterior mass that is not worth more nodes
 
 
@@ -37,9 +40,19 @@ class FineCurve:
     mcse: Array
     ends: tuple[float, float]  # where the posterior stops on each side, or NaN if it goes on
     unranked: float  # the posterior mass between the ends at which RB is only a guess
-    coarse: Array  # intervals of levels, one a row, that need more nodes
+    coarse: Array  # intervals of levels, one a row, that need more nodes; the heaviest first
     # For the posterior and the prior, and each cell: the integral of the density over the mass.
     log_excess: Array
+
+    @property
+    def unknown(self) -> float:
+        """The posterior mass between the ends at which the curve has no value."""
+        return float(self.mass[0, 1:-1] @ ~self.known[1:])
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether more nodes would change what follows from the curve."""
+        return self.unknown > MAX_UNKNOWN or bool(np.any(self.mcse == PROMISING / 2))
 
     def stored(self, grid: Grid) -> Curve:
         """Thin the curve and put it on the quantity's own scale."""
@@ -93,6 +106,9 @@ def interpolate(
     noise = np.where(usable, at_nodes.mcse, 0)
     between_noise = np.maximum(noise[1:], noise[:-1])
     weights, doubt = _cubics(nodes, rows[0], usable, between_noise)
+    # Unevenly spaced nodes magnify their noise.
+    middles = np.abs(weights[:, SUBCELLS // 2 :: SUBCELLS])
+    magnified = np.maximum(noise @ middles, between_noise) * middles.sum(axis=0)
     fine = rows @ weights
     rises = np.abs(np.diff(log_density))
     log_density = log_density @ _cubics(nodes, log_density, usable, between_noise)[0]
@@ -109,19 +125,26 @@ def interpolate(
     shape = np.exp(pieces - top)
     excess = np.log(shape.sum(axis=2)) + top[..., 0] - [after.log, before.log]
     paired = usable[1:] & usable[:-1]
-    checked = paired & after.trusted & before.trusted & (rises < STEEP)
+    checked = paired & after.trusted & before.trusted
     excess = np.where(checked, excess, 0)
     chance = 3 * np.where(checked, np.hypot(np.hypot(after.mcse, before.mcse), between_noise), 0)
+    # A steep interval's mass tells only of the slope at one end, and of that roughly.
+    steep = rises > STEEP
+    bends = np.abs(np.diff(log_density[:-1].reshape(-1, SUBCELLS), 2)).max(axis=1)
+    aliased = steep & (np.abs(excess[0] - excess[1]) > chance + STEEP_MISFIT + bends / 4)
+    excess[:, steep] = 0
     unexplained = np.maximum(np.abs(excess[0] - excess[1]) - chance, 0)
     # Noise at the nodes passes for a fourth difference, of 0.4 times its size.
-    misfit = np.maximum(np.abs(doubt).max(axis=1) - 1.5 * between_noise, unexplained)
-    broken = ~paired | (misfit > MISFIT[0] + MISFIT[1] * np.abs(np.diff(rows[0])))
+    excused = np.minimum(1.5 * magnified, 5 * between_noise)
+    misfit = np.maximum(np.abs(doubt).max(axis=1) - excused, unexplained)
+    broken = ~paired | aliased | (misfit > MISFIT[0] + MISFIT[1] * np.abs(np.diff(rows[0])))
     doubt = np.copysign(np.hypot(doubt, unexplained[:, None] * 6 * STEPS * (1 - STEPS)), doubt)
     fine[-1, :-1] = fine[0, :-1] + doubt.ravel() + SAG
     mcse = np.sqrt(np.mean((fine[1:-1] - fine[0]) ** 2, axis=0))
     mcse = np.hypot(np.maximum(np.interp(levels, nodes, noise), mcse), fine[-1] - fine[0])
 
     known, unranked, shape = np.ones(len(levels), bool), 0.0, shape[0]
+    promising = np.zeros(len(widths), bool)
     if broken.any():
         # A node between two such intervals may lie on the very jump.
         usable = usable & ~(np.append(broken, True) & np.append(True, broken))
@@ -137,6 +160,10 @@ def interpolate(
         flat = np.repeat(np.fmax(after.log - np.log(widths), NONE), SUBCELLS)
         log_density = np.where(known, log_density, np.append(flat, flat[-1]))
         shape[broken], excess[:, broken] = 1, 0
+        # The narrow intervals around a jump hide nothing.
+        promising = broken & paired & (widths > 0.02 * np.ptp(grid.bulk))
+        promising &= np.maximum(means[0], np.maximum(rows[0, 1:], rows[0, :-1])) > fine[0, known].max() - PROMISING
+        mcse[:-1] = np.where(np.repeat(promising, SUBCELLS) & ~known[:-1], PROMISING / 2, mcse[:-1] * known[:-1])
         unranked = float(between[0, 1:-1][broken & ~before.trusted].sum())
 
     mass = np.empty((len(between), len(levels) + 1))
@@ -150,13 +177,17 @@ def interpolate(
     lumpy = np.abs(excess[0]) > chance + SHAPE_MISFIT
     coarse = np.zeros(len(empty) - 1, bool)
     coarse[first:last] = (broken & (sound[1:] | sound[:-1]) | lumpy) & (between[0, 1:-1] > SLIGHT)
+    coarse[first:last] |= promising
     if first > 0 and empty[first - 1]:
         coarse[first - 1] = mass[0, 0] > SLIGHT
     if last < len(coarse) and empty[last + 1]:
         coarse[last] = mass[0, -1] > SLIGHT
     intervals = np.column_stack([grid.node_levels[:-1], grid.node_levels[1:]])[coarse]
+    held = between[0, np.clip(np.flatnonzero(coarse) - first + 1, 0, len(nodes))]
+    intervals = intervals[np.argsort(-held)]
     ends = _end(grid, -1, nodes[0], empty[0], mass), _end(grid, 1, nodes[-1], empty[-1], mass)
-    log_excess = excess @ members.T[1:-1]
+    # A spike within one interval is no fault of the densities at the nodes.
+    log_excess = ndimage.median_filter(excess, (1, 5), mode="mirror") @ members.T[1:-1]
     return FineCurve(
         levels, fine, known, mass, log_density, mcse, ends, unranked, intervals, log_excess
     )
@@ -214,10 +245,12 @@ def _cubics(nodes: Array, values: Array, usable: Array, noise: Array) -> tuple[A
     x, levels = nodes[near][..., None], nodes[:-1, None] + widths[:, None] * STEPS
     others = x[OTHERS]
     shares = ((levels - others) / (x - others)).prod(axis=0)
-    # Of the two nodes that could be added, the one beyond a jump would tell nothing.
-    sides = fourth[choice], fourth[choice + 1]
-    small, large = np.where(np.abs(sides[0]) <= np.fmin(np.abs(sides[1]), np.inf), sides, sides[::-1])
-    following = np.where(np.abs(large) < 10 * np.abs(small), large, 5 * small)
+    # Two nodes could be added. One beyond a jump would tell nothing, and one alone tells little.
+    sides = np.stack([fourth[choice], fourth[choice + 1]])
+    wider = np.abs(np.pad(third, 1, constant_values=np.nan)[[choice, choice + 2]])
+    jumps = (wider > 8 * np.abs(third[choice])) & (wider > 8 * wider[::-1]) | np.isnan(sides)
+    sides = np.where(jumps, 2 * sides[::-1], sides)
+    following = np.where(np.abs(sides[0]) > np.abs(sides[1]), *sides)
     doubt = following[:, None] * (levels - x).prod(axis=0)
     unsure = straight | np.isnan(following)
     if unsure.any():

@@ -15,6 +15,7 @@ class Effort:
     target_mcse: float
     work: float
     slack: float = 1.0
+    turns: bool = False  # whether the quantity does, which makes every route dearer
 
     @property
     def min_draws(self) -> float:

@@ -41,6 +41,15 @@ class Estimate:
         """Multiply by an independent estimate."""
         return self.over(replace(other, log=-other.log, noise=-other.noise))
 
+    def plus(self, other: "Estimate") -> "Estimate":
+        """Add an independent estimate. An untrusted part does no harm if it is tiny."""
+        log = np.logaddexp(self.log, other.log)
+        parts = [(each, np.nan_to_num(np.exp(each.log - log))) for each in (self, other)]
+        mcse = np.hypot(*(np.where(share > 0, share * each.mcse, 0) for each, share in parts))
+        noise = np.add(*(share * each.noise for each, share in parts))
+        doubtful = sum(share * ~each.trusted for each, share in parts)
+        return Estimate(log, np.hypot(mcse, doubtful), noise, np.isfinite(log) & (doubtful < 0.05))
+
     @classmethod
     def join(cls, parts: Sequence["Estimate"]) -> "Estimate":
         """Put estimates end to end."""
@@ -78,7 +87,8 @@ class Estimate:
         slopes = np.nan_to_num(own @ self.noise / (own @ own)) * self.trusted[column]
         noise = self.noise + (better.noise[:, 0] - own)[:, None] * slopes
         gain = np.mean(self.noise**2 - noise**2, axis=0)
-        mcse = np.sqrt(np.maximum(self.mcse**2 - gain, np.mean(noise**2, axis=0)))
+        # So few replicates overstate the gain, most of all where one of them dominates.
+        mcse = np.sqrt(np.maximum(self.mcse**2 - 0.85 * gain, np.mean(noise**2, axis=0)))
         log = self.log + np.nan_to_num((better.log[0] - self.log[column]) * slopes)
         return better.where(place, Estimate(log, mcse, noise, self.trusted))
 
@@ -166,8 +176,22 @@ def average(terms: Terms, rows: Array, chains: int, key_columns: Sequence[int] =
             if chains <= FEW_CHAINS and len(values) > 4 * REPLICATES:
                 mcse[column] = np.sqrt(spread[column] / effective_size(values[:, column], chains))
             trusted[column] = spread[column] < 1 or pareto_k(values[:, column]) < MAX_PARETO_K
-    mcse = np.where(mean > 0, np.hypot(mcse, terms.quadrature_error), np.inf)
+    # The log of a rough mean is skewed too.
+    factor = _skew_factor(values, mean, spread) * (1 + 3 * np.fmin(mcse, 0.3))
+    noise *= factor
+    mcse = np.where(mean > 0, np.hypot(factor * mcse, terms.quadrature_error), np.inf)
     return Estimate(np.log(mean) + terms.shift, mcse, noise, trusted)
+
+
+def _skew_factor(values: Array, mean: Array, spread: Array) -> Array:
+    """Return how much to widen the errors of means whose variance rests on a few large terms.
+
+    A sample that happens to lack such terms has a low mean and a low variance together.
+    """
+    count = len(values)
+    share = np.nan_to_num((values.max(axis=0) / mean - 1) ** 2 / (count * spread), posinf=0)
+    # The largest of normal terms has this share of the squares.
+    return 1 + np.clip(5 * (share - 2 * np.log(count) / count), 0, 1)
 
 
 def with_control(

@@ -122,11 +122,18 @@ class Families:
         if law.quantity is self.bound_law.quantity and self.has_rays:
             yield replace(self.to_bound("rays", law, tilt)[0], within=within)
 
-    def to_bound(self, way: str, law: ScalarLaw, tilt: PointFunction | None = None) -> list[OnPaths]:
+    def law_for(self, way: str) -> ScalarLaw:
+        """Return the law in the coordinates that suit a way to the bound."""
+        return self.law if way == "crossing" else self.bound_law
+
+    def to_bound(
+        self, way: str, law: ScalarLaw | None = None, tilt: PointFunction | None = None
+    ) -> list[OnPaths]:
         """Return the sources that reach the hypothesis's bound in one of three ways.
 
         A scale is "vanishing", "rays" come out of a valley, or lines are "crossing" one.
         """
+        law = law or self.law_for(way)
         if way == "rays":
             families = [replace(rays(law, self.valley), monotone=True)] if self.valley else []
         elif way == "crossing":

@@ -16,6 +16,7 @@ from pymc_relbelief.core.support import Support
 
 QUANTILES = special.ndtr(np.arange(-2.75, 2.8, 0.25))
 OVERHANG = np.array([0.6, 1.4, 2.5])  # standard deviations beyond the outermost quantile
+VALLEY = np.array([0.04, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.96])  # shares of a gap
 GRADING = np.array([-3, -1, -0.3, -0.1, 0.1, 0.3, 1, 3])  # nodes around a far reference value
 PROBE_DEPTHS = np.array([6.0, 9.0, 12.0])  # levels from the posterior median towards a bound
 MAX_DELTA_CELLS = 600
@@ -252,12 +253,16 @@ def _nodes(levels: Array, widen: tuple[float, float]) -> tuple[Array, float]:
     ]
     steps = np.maximum([nodes[4] - nodes[0], nodes[-1] - nodes[-5]], 0.05 * spread)
     outer = [nodes[0] - steps[0] * overhangs[0], nodes[-1] + steps[1] * overhangs[1]]
-    # Fill the gaps between modes.
+    # Fill the gaps between modes, and less densely those of a heavy tail, which only grow.
     gaps = np.diff(nodes)
-    wide = np.flatnonzero(gaps > 3.5 * np.sort(gaps)[len(gaps) // 2])
-    fill = (
-        nodes[wide, None] + gaps[wide, None] * [0.04, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.96]
-    ).ravel()
+    wide = gaps > 3.5 * np.sort(gaps)[len(gaps) // 2]
+    between = gaps > np.maximum(np.minimum.accumulate(gaps), np.minimum.accumulate(gaps[::-1])[::-1])
+    fill = np.concatenate(
+        [
+            (nodes[:-1][chosen, None] + gaps[chosen, None] * shares).ravel()
+            for chosen, shares in ((wide & between, VALLEY), (wide & ~between, [0.3, 0.7]))
+        ]
+    )
     nodes = np.sort(np.concatenate([nodes, *outer, fill, levels[[0, -1]]]))
     return nodes[np.append(True, nodes[1:] - nodes[:-1] > 1e-3 * spread)], spread
 

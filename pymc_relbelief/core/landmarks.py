@@ -10,7 +10,7 @@ MAX_BLOCKS = 200
 MAX_VALUES = 2e6  # sorted in all, so that a wide model stays quick
 PROMINENCE = np.log(4.0)  # of a peak over its surroundings: five errors of their difference
 FLANKS = np.array([-3.6, -1.5, 0, 1.5, 3.6])  # half widths: 5 and 2 deviations of a normal peak
-NARROW = 1.5  # a peak's height times the coordinate's spread; a normal law has 0.4, a Cauchy 0.6
+NARROW = 7.0  # a peak's height times the range of 99% of the draws: 2 if normal, 5 if Laplace
 
 
 def find_landmarks(draws: Draws, continuous: Array) -> tuple[Array, Array]:
@@ -25,11 +25,12 @@ def find_landmarks(draws: Draws, continuous: Array) -> tuple[Array, Array]:
         ordered = np.sort(points.T, axis=1)
         ranks = np.linspace(0, len(points) - 1, blocks + 1).astype(int)
         heights = -np.log(np.maximum(np.diff(ordered[:, ranks]), 1e-300) * blocks)
+        ranges = ordered[:, -1 - len(points) // 200] - ordered[:, len(points) // 200]
         for axis in np.flatnonzero(continuous):
             # The padding lets a peak lie at either end.
             padded = np.concatenate([[-np.inf], heights[axis], [-np.inf]])
             peaks = signal.find_peaks(padded, prominence=PROMINENCE)[0] - 1
-            if len(peaks) > 1 or np.exp(heights[axis].max()) * draws.scale[axis] > NARROW:
+            if len(peaks) > 1 or np.exp(heights[axis].max()) * ranges[axis] > NARROW:
                 for peak in peaks:
                     axes += [axis] * len(FLANKS)
                     values += [*_around(ordered[axis, ranks], heights[axis], peak)]

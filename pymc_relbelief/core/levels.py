@@ -18,6 +18,7 @@ from pymc_relbelief.core.panels import (
     TO_POWERS,
     Panels,
     Reach,
+    chord,
     horner,
     level_error,
 )
@@ -26,7 +27,7 @@ MAX_ROUNDS = 28  # each divides a width by 3 or more, which takes it down to rou
 MAX_PANELS_PER_PATH = 400  # a quantity that needs more is noise, or oscillates without end
 # Shares of the density's panel within which a jump is placed: beside the hypothesis, whose cell is
 # a millionth wide, and elsewhere.
-JUMP_WIDTHS = 1e-9, 3e-6
+JUMP_WIDTHS = 1e-9, 1e-7
 HIDDEN_WIDTH = 1e-4  # and the narrowest stretch of another formula that is looked for
 MIN_PANELS = 60_000  # for all the paths, however few: a tenth of a second
 END_TOLERANCE = 1e-6
@@ -45,7 +46,8 @@ def resolve_levels(
     The zeros of the `guards` show where another formula may hold between two nodes.
     """
     count = panels.path.max(initial=0) + 1
-    done, budget = [], max(MAX_PANELS_PER_PATH * count, MIN_PANELS)
+    per_path = MAX_PANELS_PER_PATH + 4 * (0 if reach.edges is None else len(reach.edges))
+    done, budget = [], max(per_path * count, MIN_PANELS)
     whole, growing = panels.half_width, np.full(len(panels.path), reach.turns)
     relevance = _Relevance(panels, count, reach) if reach.turns else None
     for step in range(MAX_ROUNDS + 1):
@@ -56,7 +58,7 @@ def resolve_levels(
         bent = ~(misfit <= _tolerance(panels, sharp, reach))
         hiding = np.zeros(len(bent), bool)
         if guards is not None:
-            hiding = (panels.half_width > HIDDEN_WIDTH * whole) & _hides(panels, guards)
+            hiding = (panels.half_width > HIDDEN_WIDTH * whole) & _hides(panels, bent, guards)
         error = np.hypot(panels.error, np.where(bent, 0, misfit / 4))
         if not bent.any() and not hiding.any():
             done.append(replace(panels, error=error))
@@ -67,11 +69,13 @@ def resolve_levels(
             wanted &= relevance.of(panels, span, ~bent & ~hiding)
         budget -= 3 * wanted.sum()
         split = wanted & (budget > 0) & (step < MAX_ROUNDS)
-        flattened = np.where(bent, level[DEGREE // 2], level)
-        done.append(replace(panels, level=flattened, error=np.where(wanted, 1, error))[~split])
+        # What the budget leaves unresolved gets a chord, and an error that tells of it.
+        level = np.where(bent, level[DEGREE // 2], level)
+        level[:, wanted] = chord(panels.level[:, wanted])
+        done.append(replace(panels, level=level, error=np.where(wanted, 1, error))[~split])
         if not split.any():
             break
-        before = _width(level[:, split])
+        before = _width(panels.level[:, split])
         panels = _thirds(panels[split], levels)
         after = _width(panels.level).reshape(3, -1)
         # Only the widest part is followed for a pole, or noise would multiply the panels.
@@ -108,7 +112,9 @@ def _worth_splitting(
     jump = largest > 0.99 * np.abs(rises).sum(axis=0)
     pole = overlapping & (largest > np.abs(level).max(axis=0))
     pole &= ~reach.overlaps(panels.path, level, level).any(axis=0)
-    return crossing & ~((jump | pole) & narrow) & (largest > ROUNDING * np.abs(level[0]))
+    # With a whole curve's range between its two sides, a pole cannot be a steep crossing.
+    wide = reach.edges is not None and len(reach.edges) > 8
+    return crossing & ~((jump | pole) & narrow | pole & wide & growing) & (largest > ROUNDING * np.abs(level[0]))
 
 
 class _Relevance:
@@ -135,15 +141,15 @@ class _Relevance:
         return panels.log_density.max(axis=0) - self.log_total[panels.path] > floors - NEGLIGIBLE
 
 
-def _hides(panels: Panels, guards: AlongPaths) -> Array:
+def _hides(panels: Panels, bent: Array, guards: AlongPaths) -> Array:
     """Mark the panels in which the guards may have two zeros between a pair of nodes."""
     values = guards(panels.path, panels.middle + panels.half_width * NODES[:, None])
     changes = np.diff(values > 0, axis=0)
     # A corner between two nodes overshoots them by at most a third of their range.
     near = np.abs(values).min(axis=0) < np.ptp(values, axis=0) / 3
-    bent = level_error(values.reshape(len(values), -1)).reshape(near.shape) > 1e-3
-    dipping = near & bent & ~changes.any(axis=0)
-    return dipping.any(axis=1) | np.any(changes.sum(axis=2) > 1, axis=0)
+    curved = level_error(values.reshape(len(values), -1)).reshape(near.shape) > 1e-3
+    dipping = near & curved & ~changes.any(axis=0)
+    return dipping.any(axis=1) | (np.any(changes.sum(axis=2) > 1, axis=0) & ~bent)
 
 
 def _width(level: Array) -> Array:

@@ -245,6 +245,6 @@ def compare_many(
         before = _searched(prior, own, grids, _estimate_jointly(prior, own, grids, effort), rng)
     sizes = len(posterior.values) / 4, len(prior.values)
     return {
-        i: Comparison(grids[i], after[i], before[i], after[i].over(before[i]), sizes, "lines", True)
+        i: Comparison(grids[i], after[i], before[i], after[i].over(before[i]), sizes, "lines", True, fixed_grid=True)
         for i in after.keys() & before.keys()
     }

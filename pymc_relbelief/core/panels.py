@@ -165,8 +165,8 @@ def fit_panels(
         span = reach.possible(level)
         wanted, sharp = reach.overlaps(path, *span), reach.holds_focus(path, *span)
         tolerance = np.where(sharp, FOCUS_TOLERANCE, CURVE_TOLERANCE * (1 + depth / 8))
-        poor = error > tolerance
-        poor[sharp] |= _kink_error(log_density[:, sharp]) > KINK_TOLERANCE
+        kink = _kink_error(np.abs(TO_CHEBYSHEV[-4:] @ log_density))
+        poor = (error > tolerance) | (kink > np.where(sharp, KINK_TOLERANCE, tolerance))
         budget -= len(path)
         split = wanted & poor & (depth < 1e9) & (splits < MAX_SPLITS)
         split |= rough & (splits < MAX_MASS_SPLITS)
@@ -245,19 +245,21 @@ def _fit_error(values: Array) -> Array:
     return np.nan_to_num(0.1 * last[0] + last[1], nan=np.inf, posinf=np.inf)
 
 
-def _kink_error(values: Array) -> Array:
-    """Estimate what slowly falling coefficients leave out, as at the peak of a Laplace prior."""
-    size = np.abs(TO_CHEBYSHEV[-4:] @ values)
-    last = size[2] + size[3]
-    return last * np.minimum(15 * (last / (size[0] + size[1] + 1e-300)) ** 2, 5)
+def _kink_error(size: Array) -> Array:
+    """Estimate what slowly falling Chebyshev coefficients leave out, as at a Laplace prior's peak."""
+    last = size[-2] + size[-1]
+    return last * np.minimum(15 * (last / (size[-4] + size[-3] + 1e-300)) ** 2, 5)
 
 
 def level_error(level: Array) -> Array:
-    """Return the interpolation error relative to the rise: infinite unless plainly monotone."""
-    size = np.abs(TO_CHEBYSHEV[1:] @ level)
+    """Return the relative error of the interpolated slope: infinite unless plainly monotone."""
+    size = np.abs(TO_CHEBYSHEV[1:] @ (level - level[0]))
     monotone = np.arange(2, DEGREE + 1) ** 2 @ size[1:] <= 0.9 * size[0]
-    error = np.where(monotone, 4 * (0.1 * size[-2] + size[-1]) / size[0], np.inf)
-    return np.where(level.min(axis=0) == level.max(axis=0), 0, error)
+    # A corner's slope is off by half its change, which is some forty times these coefficients.
+    error = 4 * (0.1 * size[-2] + size[-1]) + 10 * _kink_error(size)
+    # Rounding alone leaves this much, as at a large offset.
+    error = np.maximum(error - 100 * np.spacing(np.abs(level[0])), 0)
+    return np.where(size.any(axis=0), np.where(monotone, error / size[0], np.inf), 0)
 
 
 def _finish(
@@ -272,10 +274,12 @@ def _finish(
     top = at_gauss.max(axis=0)
     at_gauss -= top
     log_mass = np.log(half * (GAUSS_WEIGHTS @ np.exp(at_gauss, out=at_gauss))) + top
-    return Panels(path, middle, half, log_density, level, log_mass, np.minimum(error, 1))
+    error = error + _kink_error(np.abs(TO_CHEBYSHEV[-4:] @ log_density)) / 2
+    return Panels(path, middle, half, log_density, level, log_mass, np.fmin(error, 1))
 
 
-def _chord(values: Array) -> Array:
+def chord(values: Array) -> Array:
+    """Return the straight line between the end nodes."""
     return values[0] + (values[-1] - values[0]) * (NODES[:, None] + 1) / 2
 
 
@@ -283,4 +287,4 @@ def _straighten(log_density: Array) -> Array:
     """Replace a polynomial that would overshoot by a chord, or by half the height at a wall."""
     top = log_density.max(axis=0)
     walled = ~np.isfinite(log_density).all(axis=0)
-    return np.where(walled, top - np.log(2), _chord(np.maximum(log_density, top - 1e6)))
+    return np.where(walled, top - np.log(2), chord(np.maximum(log_density, top - 1e6)))

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
+from pymc_relbelief.core.landmarks import FLANKS
 from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.support import Support
 from pymc_relbelief.core.valley import Valley
@@ -20,6 +21,7 @@ SHARPNESS = 8  # the power of the slope in a share: the best aligned line takes 
 SHEET_STEP = 0.75  # standard deviations, at which a sum over a normal curve is exact to 1e-15
 SHEET_LINES = 24  # which span nine of them to each side
 MAX_LANDMARKS = 100  # on one path: twenty spikes, which cost as much as fifty smooth paths
+PLAIN_PEAK = 4.0  # standard deviations between its outer flanks
 FARTHEST_LANDMARK = 1e5  # standard deviations; a path that barely moves a coordinate passes none
 
 
@@ -141,8 +143,16 @@ class Bundle:
         moves = (values - self.origins[:, axes]) / self.steps[:, axes]
         rate = np.broadcast_to(self.paths.rate, self.steps.shape[1])[axes]
         positions = np.where(rate, np.log1p(rate * moves) / rate, moves)
+        # A peak that is near and broad, on the scale of the path, is found anyway.
+        peaks = positions.reshape(len(positions), -1, len(FLANKS))
+        middles, widths = peaks[..., len(FLANKS) // 2], np.ptp(peaks, axis=2)
+        peaks[(widths > PLAIN_PEAK) & (np.abs(middles) < widths / 2)] = np.nan
+        positions = peaks.reshape(positions.shape)
         positions[~(np.abs(positions) < FARTHEST_LANDMARK)] = np.nan
-        nearest = np.argsort(np.abs(positions), axis=1)[:, :MAX_LANDMARKS]
+        count = min(np.isfinite(positions).sum(axis=1).max(), MAX_LANDMARKS)
+        if not count:
+            return None
+        nearest = np.argsort(np.abs(positions), axis=1)[:, :count]
         return np.take_along_axis(positions, nearest, axis=1).T
 
     def _chunks(self, path: Array, positions: Array) -> Iterator[tuple[Array, tuple[int, ...]]]:

@@ -45,7 +45,9 @@ class _Attempt:
         """Sound estimates come first, then complete ones, then precise ones."""
         error = np.nan_to_num(self.found.evidence.log_rb_mcse)
         sound = self.agrees and self.comparison.covered
-        return sound, self.found.resolved, self.found.ranked or self.found.flat, -error
+        fine = self.found.fine
+        coarse = self.comparison.fixed_grid and fine is not None and fine.is_coarse
+        return sound, self.found.resolved, (self.found.ranked or self.found.flat) and not coarse, -error
 
 
 def settle(

@@ -8,6 +8,7 @@ from pymc_relbelief.core.belief import Region
 from pymc_relbelief.core.laws import Array
 
 TIE = 1e-9
+HAIR = 1e-8  # the relative width of an opening: above rounding, and below any printed digit
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,19 @@ def curve_pieces(levels: Array, log_rb: Array, threshold: float) -> Array:
             ends.append(levels[inner] + share * (levels[outer] - levels[inner]))
         pieces.append(ends)
     return np.reshape(pieces, (-1, 2))
+
+
+def without(intervals: Array, atoms: Array) -> Array:
+    """Cut intervals open at these values, which have mass of their own and a lower RB."""
+    for atom in atoms:
+        (hit,) = np.nonzero(~(intervals[:, 0] > atom) & ~(intervals[:, 1] < atom))
+        if len(hit):
+            low, high = intervals[hit[0]]
+            gap = HAIR * max(abs(atom), np.nan_to_num(high - low, nan=1, posinf=1))
+            parts = np.array([[low, atom - gap], [atom + gap, high]])
+            parts = parts[~(parts[:, 0] > parts[:, 1])]
+            intervals = np.concatenate([intervals[: hit[0]], parts, intervals[hit[0] + 1 :]])
+    return intervals
 
 
 def join(curve: Array, items: Array, content: float) -> Region:

@@ -81,7 +81,11 @@ def multiply(density: Density, draws: Draws, copies: int, rng: np.random.Generat
 
 
 def sample(
-    density: Density, starts: Array, count: int, rng: np.random.Generator
+    density: Density,
+    starts: Array,
+    count: int,
+    rng: np.random.Generator,
+    longest_round: int = MAX_MIXING_ROUND,
 ) -> tuple[Draws, bool]:
     """Warm up from `starts`, then return at least `count` draws and whether the chains mixed."""
     chains = 128 if density.cost < 2e4 else 64 if density.cost < 2e5 else 32
@@ -89,7 +93,7 @@ def sample(
     history, length, passes = [state], 4, 0
     warps: list[Arcsinh] = []
     # The round that first looks mixed tunes one more, which must look mixed too.
-    while passes < 2 and length <= MAX_MIXING_ROUND:
+    while passes < 2 and length <= longest_round:
         if len((warp := _heavy_tails(density, history, warps)).columns):
             warps.append(warp)
             density, step = _tamed(density, warp), _first_step(density)

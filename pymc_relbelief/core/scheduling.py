@@ -62,8 +62,13 @@ def assess_elements(
     if target_mcse is not None:
         # The prior's and the posterior's errors add.
         effort, slack = Effort(target_mcse / 1.6, np.inf), 1.0
-    after, before = (Terrain(law.density, law.draws, rng) for law in laws)
     non_centred, redrawn = cache(subject.non_centred), cache(subject.redrawn_prior)
+
+    @cache
+    def terrains() -> tuple[Terrain, Terrain]:
+        # A hierarchical prior is a funnel unless it is non-centred.
+        prior = non_centred(1) or laws[1]
+        return Terrain(laws[0].density, laws[0].draws, rng), Terrain(prior.density, prior.draws, rng)
 
     problems = []
     for index, (layout, question) in enumerate(zip(layouts, questions, strict=True)):
@@ -82,15 +87,17 @@ def assess_elements(
     each = effort.work / (SINGLED_OUT if together else size**0.75)
 
     def routes(index: int, layout: Layout, problem: Problem) -> Iterator[Comparison]:
-        def other_laws() -> Laws | None:
-            one, other = non_centred(0), non_centred(1)
-            return (one.element(index), other.element(index)) if one and other else None
-
         if index in together:
             yield together.pop(index)
-        pair = laws[0].element(index), laws[1].element(index)
+        prior = non_centred(1) or laws[1]
+        pair = laws[0].element(index), prior.element(index)
+
+        def other_laws() -> Laws | None:
+            other = non_centred(0)
+            return other and (other.element(index), pair[1])
+
         budget = Effort(effort.target_mcse * slack, each, slack)
-        on_paths = partial(assess, pair, (after, before), layout, problem.asked)
+        on_paths = partial(assess, pair, terrains(), layout, problem.asked)
         yield (first := on_paths(budget, rng, other_laws))
         if layout.smooth and (slack > 1 or not first.by_frames):
             yield on_paths(Effort(effort.target_mcse, effort.work), rng, other_laws, True)

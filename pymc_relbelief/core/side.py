@@ -21,7 +21,7 @@ from pymc_relbelief.core.conditioning import (
 )
 from pymc_relbelief.core.coverage import covers
 from pymc_relbelief.core.effort import MAX_SLACK, Effort
-from pymc_relbelief.core.estimates import Estimate
+from pymc_relbelief.core.estimates import Estimate, average
 from pymc_relbelief.core.families import Families
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
@@ -36,8 +36,9 @@ MAX_AIMED_VARIANCE = 0.7  # beyond this, the terms may be missing where the mass
 NOISY_DIMENSION = 100  # coordinates times slack, from which a regression on the draws is noisy
 DOMINANT = np.log(5.0)  # a way to a bound that finds this much more mass is the only true one
 MAX_COPIES = 6  # of each draw, moved on by MCMC; pulling draws costs less than more of them
-MAX_MULTIPLIED = 10_000  # draws; with more, it is the budget that limits the error
-USABLE_MCSE = 0.1  # a budget may leave an error this large
+MAX_MULTIPLIED = 1.5e6  # evaluations for the paths through all the draws: half a second
+OVERLAP = 0.25  # of the prior's draws under the posterior, at which moving them gains nothing
+USABLE_MCSE = 0.07  # a budget may leave an error this large
 
 
 class Side:
@@ -61,8 +62,9 @@ class Side:
         self.covered = True  # until a search finds mass at the hypothesis that no route weighs
         self.way: str | None = None  # to a bound
         self._chosen: dict[str, Source] = {}  # by purpose, so that a finer grid needs no pilots
-        self._point_pilot: Pilot | None = None
-        self._cut_short = False
+        self._pilots: dict[str, Pilot | None] = {}  # on the present grid
+        self._cut_short = False  # whether the point's lines were, in the hope of aimed paths
+        self._unmixed = False  # whether pulled draws have failed in a way that would recur
         self._levels = grid.support.level(law.values)
         distances = [Target(law, grid.support, level).distance for level in grid.focus]
         distance = min(np.nan_to_num(np.abs(distances), posinf=0), default=0.0)
@@ -79,7 +81,8 @@ class Side:
     def _poor_mcse(self) -> float:
         """The error above which draws are pulled. Their bridges are less exact in a wide model."""
         dimension = len(self.law.density.continuous)
-        return self.effort.poor_mcse * float(np.clip(dimension / 50, 1, 1.6))
+        turns = self.families.survey.turns  # pulled draws may then fall into several modes
+        return self.effort.poor_mcse * float(np.clip(dimension / 50, 1.3 if turns else 1, 1.6))
 
     @property
     def _hopeless(self) -> float:
@@ -91,6 +94,17 @@ class Side:
         """The error above which paths are aimed. Far lines have skewed terms, which mislead."""
         return 0.4 * self.effort.poor_mcse
 
+    @property
+    def evaluations(self) -> float:
+        """How many evaluations the chosen paths take for each draw."""
+        pilots = filter(None, self._pilots.values())
+        return max((each.evaluations / len(each.terms.values) for each in pilots), default=1.0)
+
+    def evaluations_for(self, source: Source) -> float:
+        """Return the evaluations that a piloted source takes for each draw."""
+        pilots = (each for each in self._pilots.values() if each and each.source is source)
+        return next((each.evaluations / len(each.terms.values) for each in pilots), np.inf)
+
     def _target(self, level: float) -> Target | None:
         """Return the level as a target, if it is far and paths can be aimed at it."""
         if self.layout.atoms.size or not self.law.density.continuous.all():
@@ -101,63 +115,71 @@ class Side:
     def _is_good(self, estimate: Estimate, column: int) -> bool:
         return bool(estimate.trusted[column] and estimate.mcse[column] < self._poor_mcse)
 
-    def estimate(self, grid: Grid) -> Estimate:
-        """Estimate every column from the draws where they are. A finer grid may follow."""
-        law, self.grid = self.law, grid
-        self.families.grid, self.covered = grid, True
+    def estimate(self, grid: Grid, rough: bool = False) -> Estimate:
+        """Estimate every column from the draws where they are; if `rough`, by the pilots alone."""
+        if grid is not self.grid:
+            self.grid = self.families.grid = grid
+            self._pilots.clear()
+        law, self.covered = self.law, True
         self._chosen.pop("point", None)
         goal = Goal([] if grid.bound_side else grid.null_columns, grid.bulk_columns)
         estimate = count(law.values, law.draws.chains, grid)
-        if self.layout.has_masses and (source := over_integers(law, grid)):
-            self.methods.append("enumeration")
-            pilot = best_pilot(law, [source], goal, self.effort.slack)
-            estimate = self._refine(pilot).improved_by(estimate) if pilot else estimate
-        if grid.bound_side and (found := self._to_bound()):
-            if np.median(found.mcse[grid.bulk_columns]) < 1.5 * self.effort.poor_mcse:
+        if self.layout.has_masses and (pilot := self._pilot("integers", self._integers(), goal)):
+            estimate = self._refine(pilot, rough).improved_by(estimate)
+        if grid.bound_side and (pilot := self._to_bound()):
+            found = self._refine(replace(pilot, goal=replace(goal, key=grid.null_columns)), rough)
+            if np.median(found.mcse[grid.bulk_columns]) < 1.5 * self.effort.poor_mcse or rough:
                 return found
             estimate = found
         is_point = bool(goal.key) and grid.null_cells is None
         goal = replace(goal, key_weight=POINT_WEIGHT if is_point else 1.0)
         sources = self.families.inside(law) if self.layout.smooth else ()
         if pilot := self._pilot("curve", sources, goal):
-            found = self._refine(pilot, share=0.5 if is_point else 1.0)
+            found = self._refine(pilot, rough, share=0.5 if is_point else 1.0)
             found = found.trusted_only(~_unseen_atoms(law, grid, self.layout.atoms))
             estimate = found.improved_by(estimate) if grid.bound_side else _prefer(found, estimate)
-        self.methods = self.methods or ["counts"]
         return estimate
+
+    def _integers(self) -> Iterator[Source]:
+        if source := over_integers(self.law, self.grid):
+            yield source
 
     def _pilot(self, purpose: str, sources: Iterable[Source], goal: Goal) -> Pilot | None:
         """Choose among the sources, unless one was chosen for this purpose on a coarser grid."""
+        if purpose in self._pilots and purpose != "point":
+            return self._pilots[purpose]
         if isinstance(known := self._chosen.get(purpose), OnPaths):
             sources = [replace(known, grid=self.grid)]
-        law = self.families.bound_law if purpose == "bound" else self.law
-        if pilot := best_pilot(law, sources, goal, self.effort.slack):
+        self._pilots[purpose] = pilot = best_pilot(self.law, sources, goal, self.effort.slack)
+        if pilot:
             self._chosen[purpose] = pilot.source
             self.methods.append(_method(pilot.source))
         return pilot
 
-    def _refine(self, pilot: Pilot, share: float = 1.0, give_up: float | None = None) -> Estimate:
+    def _refine(
+        self, pilot: Pilot, rough: bool = False, share: float = 1.0, give_up: float | None = None
+    ) -> Estimate:
         law = pilot.source.law if isinstance(pilot.source, OnPaths) else self.law
-        effort = replace(self.effort, work=share * self.effort.work)
+        if rough:
+            return average(pilot.terms, law.order()[: len(pilot.terms.values)], law.draws.chains)
+        effort = replace(self.effort, work=share * self.effort.work, turns=self.families.survey.turns)
         return refine(law, pilot, effort, give_up or self._hopeless)
 
-    def _to_bound(self) -> Estimate | None:
-        """Follow paths that reach the bound, in the way that the prior's do."""
-        families, goal = self.families, Goal(self.grid.null_columns)
-        self.way = self.way or (self.prior.way if self.prior else self._choose_way(goal))
-        known = "bound" in self._chosen
-        sources = [] if known else families.to_bound(self.way, families.bound_law)
-        pilot = self._pilot("bound", sources, goal)
-        goal = replace(goal, curve=self.grid.bulk_columns)
-        return pilot and self._refine(replace(pilot, goal=goal))
+    def _to_bound(self) -> Pilot | None:
+        """Choose paths that reach the bound, in the way that the prior's do."""
+        goal = Goal(self.grid.null_columns)
+        self.way = way = self.way or (self.prior.way if self.prior else self._choose_way(goal))
+        assert way is not None
+        sources = [] if "bound" in self._chosen else self.families.to_bound(way)
+        return self._pilot("bound", sources, goal)
 
     def _choose_way(self, goal: Goal) -> str:
         """Choose how the bound is reached. Each way sees its own part of the mass there only."""
-        families, law, pilots = self.families, self.families.bound_law, {}
+        families, pilots = self.families, {}
         for way in ("vanishing", "rays", "crossing"):
             if way != "vanishing" and families.has_rays != (way == "rays"):
                 continue
-            if pilot := best_pilot(law, families.to_bound(way, law), goal):
+            if pilot := best_pilot(self.law, families.to_bound(way), goal):
                 pilots[way] = pilot
                 # One coordinate that takes every draw steadily to the bound leaves no other way.
                 assert isinstance(pilot.source, OnPaths)
@@ -168,7 +190,8 @@ class Side:
         if not ways:
             return "vanishing"
         way = min(ways, key=lambda way: pilots[way].variance)
-        self._chosen["bound"] = pilots[way].source
+        self._chosen["bound"], self._pilots["bound"] = pilots[way].source, pilots[way]
+        self.methods.append(_method(pilots[way].source))
         return way
 
     def _with_own_paths(self, estimate: Estimate) -> Estimate:
@@ -184,7 +207,7 @@ class Side:
         settled = self.terrain.favourite == proven.kind and self.effort.slack > 2
         others = () if settled else (p for p in self.families.lines(self.law) if p is not proven)
         sources = (replace(curve, paths=paths, grid=grid) for paths in chain([proven], others))
-        self._point_pilot = pilot = self._pilot("point", sources, Goal(grid.null_columns))
+        pilot = self._pilot("point", sources, Goal(grid.null_columns))
         assert pilot is not None and isinstance(pilot.source, OnPaths)
         self.terrain.favourite = self.terrain.favourite or pilot.source.paths.kind
         far = self._target(self.grid.focus[0]) is not None
@@ -192,7 +215,7 @@ class Side:
         return self._with_point(estimate, self._aimed_mcse if self._cut_short else None)
 
     def _with_point(self, estimate: Estimate, give_up: float | None = None) -> Estimate:
-        if (pilot := self._point_pilot) is None:
+        if (pilot := self._pilots.get("point")) is None:
             return estimate
         found = self._refine(pilot, give_up=give_up)[list(pilot.goal.key)]
         self._chosen["point"] = pilot.source
@@ -206,7 +229,7 @@ class Side:
         column = min(grid.null_columns, key=lambda each: estimate.log[each])
         if grid.bound_side:
             assert self.way is not None
-            level, law = grid.focus[-1], families.bound_law
+            level, law = grid.focus[-1], families.law_for(self.way)
             destination = self._towards_bound(column)
             sources: Callable = partial(families.to_bound, self.way)
         else:
@@ -223,7 +246,9 @@ class Side:
             estimate = self._searched(estimate, level, column)
         if self.covered:
             estimate = self._with_more_draws(estimate, column)
-        if self._is_good(estimate, column):
+        # Among the draws of a quantity that turns, pulling is slow and gains little.
+        usable = estimate.trusted[column] and estimate.mcse[column] < USABLE_MCSE
+        if self._is_good(estimate, column) or (usable and families.survey.turns and not remote):
             return estimate
         audit = partial(self._covers, level) if remote else None
         estimate = self._pull(law, estimate, destination, sources, audit)
@@ -263,12 +288,14 @@ class Side:
     def _with_more_draws(self, estimate: Estimate, column: int) -> Estimate:
         """Repeat the paths through more draws, where the quantity turns and a few times will do."""
         source, error = self._null_source, estimate.mcse[column]
-        copies = np.ceil((error / self.effort.rough_mcse) ** 2 * 1.2)
+        copies = np.ceil((error / self.effort.rough_mcse) ** 2 - 0.4)
         turning = source is not None and (self.families.survey.turns or not source.paths.monotone)
         if not (turning and estimate.trusted[column] and 2 <= copies <= MAX_COPIES):
             return estimate
         assert source is not None
-        if len(source.law.values) > MAX_MULTIPLIED or self.effort.slack > 1:
+        # Where the paths are dear, it is the budget and not the draws that limits the error.
+        dear = self.evaluations_for(source) * len(source.law.values) > MAX_MULTIPLIED
+        if dear or self.effort.slack > 1:
             return estimate
         draws = multiply(source.law.density, source.law.draws, int(copies), self.rng)
         law = replace(source.law, draws=draws, values=source.law.quantity(draws.points))
@@ -277,7 +304,7 @@ class Side:
         key = source.grid.null_columns[self.grid.null_columns.index(column)]
         pilot = best_pilot(law, [replace(source, law=law, paths=paths)], Goal([key]))
         assert pilot is not None
-        effort = replace(self.effort, work=copies * self.effort.work, target_mcse=0.01)
+        effort = replace(self.effort, work=2 * self.effort.work, target_mcse=error, turns=True)
         found = refine(law, pilot, effort)
         if source.grid is self.grid:
             return estimate.improved_by(found)
@@ -318,7 +345,8 @@ class Side:
                 self._chosen["point"] = source
                 return estimate.improved_by(self._refine(pilot))
         # The lines were cut short in the hope of better paths.
-        return self._with_point(estimate) if self._cut_short else estimate
+        near = estimate.trusted[column] and estimate.mcse[column] < 1.2 * self.effort.rough_mcse
+        return self._with_point(estimate) if self._cut_short and not near else estimate
 
     def with_curve(self, estimate: Estimate) -> Estimate:
         """Move prior draws under the posterior, if the two are far apart."""
@@ -327,7 +355,8 @@ class Side:
         bulk = estimate[columns]
         if not len(self.grid.node_levels) and not self.grid.item_half_width:
             return estimate
-        if np.mean(bulk.trusted & (bulk.mcse < 3 * self.effort.poor_mcse)) > 0.8:
+        under = np.mean((self._levels > self.grid.bulk[0]) & (self._levels < self.grid.bulk[1]))
+        if under > OVERLAP or np.mean(bulk.trusted & (bulk.mcse < 3 * self._poor_mcse)) > 0.8:
             return estimate
         destination = _towards(middle, middle, columns[len(columns) // 2], self._levels)
         return self._pull(self.law, estimate, destination, self._pulled_sources, None)
@@ -352,19 +381,23 @@ class Side:
         usable = estimate.trusted[column] and estimate.mcse[column] < USABLE_MCSE
         if usable and not self.effort.affords_sampling(len(law.density.continuous)):
             return estimate
-        if not any(True for _ in sources(law, np.zeros_like)):
+        if self._unmixed or not any(True for _ in sources(law, np.zeros_like)):
             return estimate
         terrain = self.terrain if law is self.law else Terrain(law.density, law.draws, self.rng)
         support = self.grid.support
+        destination = replace(destination, branches=self.families.survey.turns)
         pulled = pull(law, terrain, support, destination, sources, audit, self.effort, self.rng)
         if pulled is None:
+            self._unmixed = destination.branches
             return estimate
         self.methods.append("umbrella")
         return estimate.improved_by(pulled)
 
 
 def _method(source: Source) -> str:
-    return "rays" if isinstance(source, OnPaths) and source.paths.valley else "lines"
+    if not isinstance(source, OnPaths):
+        return "enumeration"
+    return "rays" if source.paths.kind in ("rays", "dilation") else "lines"
 
 
 def _unseen_atoms(law: ScalarLaw, grid: Grid, atoms: Array) -> Array:

@@ -10,20 +10,25 @@ from functools import partial
 
 import numpy as np
 
+from pymc_relbelief.core.bridge import Normalizer
 from pymc_relbelief.core.conditioning import Goal, Source, best_pilot, refine
 from pymc_relbelief.core.effort import Effort
 from pymc_relbelief.core.estimates import Estimate, scalar_estimate
 from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, ScalarLaw
+from pymc_relbelief.core.modes import Cell, find_cells
 from pymc_relbelief.core.parts import Part, connected_part
-from pymc_relbelief.core.sampler import ImproperDensity, advance, sample
+from pymc_relbelief.core.sampler import MAX_MIXING_ROUND, ImproperDensity, advance, multiply, sample
 from pymc_relbelief.core.scouts import find_rivals
 from pymc_relbelief.core.support import Support
 from pymc_relbelief.core.terrain import Terrain
 
 CHAINS = 128
 DRAWS = 2048
+COPIES = 16  # of each chain's point, so that a mode with five chains can be told apart
+MAX_MODES = 6  # each takes a sampler and a bridge of its own
 MAX_STAGES = 150
 MAX_PILOTS = 14
+ARRIVED = 0.7  # the variance of the terms at which the penalty is strong enough
 MAX_VARIANCE = 10  # of the terms; beyond it, the pulled draws have not arrived
 MAX_INTEGER_COORDINATES = 24
 STAGE_SHIFT = 4.0  # standard deviations that a stage may move the draws
@@ -39,6 +44,7 @@ class Destination:
 
     distance: PointFunction
     goal: Goal
+    branches: bool = False  # whether it may lie in several places
 
 
 def pull(
@@ -55,31 +61,67 @@ def pull(
     if np.sum(~law.density.continuous) > MAX_INTEGER_COORDINATES:
         return None
     part = connected_part(law, rng)
+    effort = replace(effort, target_mcse=max(effort.target_mcse, 0.005))
+    # Chains in separate branches never mix, however long they run.
+    longest = MAX_MIXING_ROUND // (4 if destination.branches else 1)
     try:
-        pulled, tilt = _anneal(law, part, support, destination, sources, audit, rng)
-        density = part.density(pulled.density)
-        draws, converged = sample(density, pulled.draws.points[:, part.axes], DRAWS, rng)
-        if not converged:
+        pulled, tilt, scattered = _anneal(law, part, support, destination, sources, audit, rng)
+        density, starts = part.density(pulled.density), pulled.draws.points[:, part.axes]
+        modes = _modes(density, starts, rng) if scattered or destination.branches else []
+        if len(modes) > MAX_MODES:
             return None
+        masses = []
+        for within, own in modes or [(density, starts)]:
+            draws, converged = sample(within, own, DRAWS, rng, longest)
+            if not converged:
+                return None
+            masses.append((Terrain(within, draws, rng).normalizer, draws))
         if not part.is_whole:
-            within = replace(law.draws, points=law.draws.points[:, part.axes])
-            terrain = Terrain(part.density(law.density), within, rng)
-        totals = terrain.normalizer, Terrain(density, draws, rng).normalizer
+            kept = replace(law.draws, points=law.draws.points[:, part.axes])
+            terrain = Terrain(part.density(law.density), kept, rng)
+        total = terrain.normalizer
     except (ImproperDensity, np.linalg.LinAlgError):
         return None
-    draws = replace(draws, points=part.completed(draws.points))
-    pulled = replace(pulled, draws=draws, values=law.quantity(draws.points))
-    untilted = replace(pulled, density=law.density)
-    pilot = best_pilot(untilted, sources(untilted, tilt), destination.goal)
-    log_ratio = totals[0].log - totals[1].log
-    if pilot is None or pilot.variance > MAX_VARIANCE:
-        return None
-    if audit and not audit(pilot.source, -log_ratio):
-        return None
-    effort = replace(effort, target_mcse=max(effort.target_mcse, 0.005))
-    relative = refine(untilted, pilot, effort)
-    mcse = float(np.hypot(totals[0].mcse, totals[1].mcse))
-    return relative.over(scalar_estimate(log_ratio, mcse, all(t.trusted for t in totals), rng))
+
+    found: Estimate | None = None
+    log_ratio = np.logaddexp.reduce([mass.log for mass, _ in masses]) - total.log
+    for mass, draws in masses:
+        draws = replace(draws, points=part.completed(draws.points))
+        there = replace(law, draws=draws, values=law.quantity(draws.points))
+        pilot = best_pilot(there, sources(there, tilt), destination.goal)
+        if pilot is None or (not modes and pilot.variance > MAX_VARIANCE):
+            return None
+        # Each of several modes would find the others.
+        if audit and not modes and not audit(pilot.source, log_ratio):
+            return None
+        share = refine(there, pilot, effort).times(_scalar(mass, rng))
+        found = share if found is None else found.plus(share)
+    return found and found.over(_scalar(total, rng))
+
+
+def _scalar(mass: Normalizer, rng: np.random.Generator) -> Estimate:
+    return scalar_estimate(mass.log, mass.mcse, mass.trusted, rng)
+
+
+def _modes(density: Density, starts: Array, rng: np.random.Generator) -> list[tuple[Density, Array]]:
+    """Return the density within each of the chains' modes, with points there; none if it has one.
+
+    How many chains ended in a mode says little of its mass, so each is weighed by itself.
+    """
+    points = multiply(density, Draws(starts), COPIES, rng).points
+    cells = find_cells(Draws(points), density.continuous)
+
+    def within(cell: Cell) -> Density:
+        def log_and_gradient(at: Array) -> tuple[Array, Array]:
+            log, gradient = density.log_and_gradient(at)
+            return np.where(cell(at), log, -np.inf), gradient
+
+        def log(at: Array) -> Array:
+            return np.where(cell(at), density.log(at), -np.inf)
+
+        return replace(density, log=log, log_and_gradient=log_and_gradient)
+
+    return [(within(cell), points[cell(points)]) for cell in cells] if len(cells) > 1 else []
 
 
 def _anneal(
@@ -90,11 +132,15 @@ def _anneal(
     sources: Sources,
     audit: Audit | None,
     rng: np.random.Generator,
-) -> tuple[ScalarLaw, PointFunction]:
-    """Strengthen the penalty until conditioning reaches the destination with little variance."""
+) -> tuple[ScalarLaw, PointFunction, bool]:
+    """Strengthen the penalty until conditioning reaches the destination with little variance.
+
+    Also tell whether some chains were moved to another mode on the way.
+    """
     points = law.draws.thinned(CHAINS)
     distances = destination.distance(support.level(law.quantity(points)))
-    strength, step, pilots = 0.0, None, 0
+    strength, step, scattered = 0.0, None, False
+    variances: list[float] = []
     next_pilot = np.median(distances) / 4
     for _ in range(MAX_STAGES):
         spread = np.subtract(*np.quantile(distances, [0.84, 0.16])) / 2
@@ -107,18 +153,24 @@ def _anneal(
             # Chains that follow one mode as it fades would never find another that has grown.
             rivals = find_rivals(replace(law, density=density), points, rng)[: CHAINS // 8]
             points[np.argsort(state.log)[: len(rivals)]] = rivals
+            scattered |= len(rivals) > 0
         values = law.quantity(points)
         distances = destination.distance(support.level(values))
         moved = replace(law, draws=Draws(points), values=values)
         if np.median(distances) <= next_pilot or not spread:
-            next_pilot, pilots = np.median(distances) / 3, pilots + 1
-            pilot = best_pilot(moved, sources(moved, tilt), destination.goal)
-            if pilots == MAX_PILOTS or not distances.any():
+            next_pilot = np.median(distances) / 3
+            # Any paths that do well enough will do.
+            pilot = best_pilot(moved, sources(moved, tilt), destination.goal, enough=ARRIVED)
+            # Where the terms vary for another reason, more pulling only hinders the sampler.
+            variances.append(pilot.variance if pilot else np.inf)
+            stalled = destination.branches and len(variances) > 3
+            stalled = stalled and min(variances[:-3]) < min(3, 1.2 * min(variances[-3:]))
+            if len(variances) == MAX_PILOTS or stalled or not distances.any():
                 break
             # The factor is not known yet. An infinite one spares the searches that need it.
-            if pilot and pilot.variance < 0.7 and (not audit or audit(pilot.source, np.inf)):
+            if pilot and pilot.variance < ARRIVED and (not audit or audit(pilot.source, np.inf)):
                 break
-    return replace(moved, density=density), tilt
+    return replace(moved, density=density), tilt, scattered
 
 
 def _penalty(distance: PointFunction, strength: float, level: Array) -> Array:
