@@ -63,10 +63,11 @@ def conclude(comparison: Comparison, question: Question) -> Conclusions:
 
     bulk = ratio[grid.bulk_columns]
     known = bulk[bulk.trusted]
+    errors = FLAT_ERRORS if len(bulk.log) > 2 else 2
     shapeless = (
         len(known.log) > len(bulk.log) / 2
-        and np.all(abs(known.log) <= FLAT_ERRORS * known.mcse)
-        and (null is None or abs(null.log[0]) <= FLAT_ERRORS * null.mcse[0])
+        and np.all(abs(known.log) <= errors * known.mcse)
+        and (null is None or abs(null.log[0]) <= errors * null.mcse[0])
         and (len(known.log) > 1 or items.trusted.all())
     )
     if shapeless and np.mean(abs(known.log) + 2 * known.mcse < FLAT_BAND) >= 0.8:

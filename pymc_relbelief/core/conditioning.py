@@ -34,6 +34,7 @@ Source = Callable[[Array], tuple[Terms, float]]
 PILOT_DRAWS = 64
 BATCH_EVALUATIONS = 40_000
 GOOD_VARIANCE = 0.04  # relative variance of the terms at which no other source is tried
+FAIR_VARIANCE = 0.5  # and at which the draws give an error of about 0.01
 PILOT_WORK = 1e6  # array operations above which a pilot counts as dear
 CURVE_WEIGHT = 1 / 8  # a point of the curve needs less precision than the evidence
 OVERHEAD = 300  # array operations that the quadrature takes for each evaluation
@@ -224,14 +225,21 @@ def _thrifty_pilot(source: OnPaths, goal: Goal, rows: Array) -> Pilot:
 
 
 def best_pilot(
-    law: ScalarLaw, sources: Iterable[Source], goal: Goal, slack: float = 1.0, enough: float = 0.0
+    law: ScalarLaw, sources: Iterable[Source | None], goal: Goal, slack: float = 1.0, enough: float = 0.0
 ) -> Pilot | None:
-    """Try sources in turn until one is good, and return the best for its cost."""
+    """Try sources in turn until one is good, and return the best for its cost.
+
+    Those after a None are dear, and are tried only if none so far is fair.
+    """
     size = max(PILOT_DRAWS * (4 if law.density.cost < OVERHEAD else 1) / slack, REPLICATES)
     # With one coordinate, all the paths are the same.
     size = REPLICATES if len(law.density.continuous) == 1 else size
     order, best = law.order(), None
     for source in sources:
+        if source is None:
+            if best and best.variance < FAIR_VARIANCE * slack**0.5:
+                break
+            continue
         rows = order[: whole_rounds(law.draws, size)]
         if isinstance(source, OnPaths) and (source.paths.per_draw > 1 or not source.paths.monotone):
             pilot = _thrifty_pilot(source, goal, rows)

@@ -38,16 +38,24 @@ def covers(
     picks = rng.choice(len(logs), LANDINGS, p=special.softmax(logs))
     landed = points[picks]
 
-    def unseen(at: Array) -> Array:
+    def huge(at: Array) -> Array:
         """Mark the points whose own path has a term that the draws would hardly ever give."""
         owner, _, terms = source.landings(np.resize(rows, len(at)), level, at)
         return np.bincount(owner, np.exp(np.minimum(terms - mean, 100)), len(at)) > np.exp(UNSEEN)
+
+    def unseen(at: Array) -> Array:
+        if source.tilt is None:
+            return huge(at)
+        # Pulled draws are at the level already. What they miss lies outside their range.
+        draws = source.law.draws
+        low, high = draws.points.min(axis=0) - draws.scale, draws.points.max(axis=0) + draws.scale
+        return np.any((at < low) | (at > high), axis=1)
 
     if len(rivals := find_rivals(source.law, landed, rng)[:LANDINGS]) and unseen(rivals).any():
         return False
     if source.paths.valley is not None:
         turned = _turn(source, source.law.draws.points[rows[owners[picks]]], landed, rng)
-        return bool(unseen(turned).mean() <= 2 * MAX_HIDDEN)
+        return bool(huge(turned).mean() <= 2 * MAX_HIDDEN)
     if other is None or np.isinf(log_scale):
         return True
     rows = other.law.order()[: max(OTHER_PATHS // other.paths.per_draw, 4)]

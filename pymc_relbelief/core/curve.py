@@ -41,18 +41,9 @@ class FineCurve:
     ends: tuple[float, float]  # where the posterior stops on each side, or NaN if it goes on
     unranked: float  # the posterior mass between the ends at which RB is only a guess
     coarse: Array  # intervals of levels, one a row, that need more nodes; the heaviest first
+    is_coarse: bool  # whether they would change what follows from the curve
     # For the posterior and the prior, and each cell: the integral of the density over the mass.
     log_excess: Array
-
-    @property
-    def unknown(self) -> float:
-        """The posterior mass between the ends at which the curve has no value."""
-        return float(self.mass[0, 1:-1] @ ~self.known[1:])
-
-    @property
-    def is_coarse(self) -> bool:
-        """Whether more nodes would change what follows from the curve."""
-        return self.unknown > MAX_UNKNOWN or bool(np.any(self.mcse == PROMISING / 2))
 
     def stored(self, grid: Grid) -> Curve:
         """Thin the curve and put it on the quantity's own scale."""
@@ -137,7 +128,10 @@ def interpolate(
     # Noise at the nodes passes for a fourth difference, of 0.4 times its size.
     excused = np.minimum(1.5 * magnified, 5 * between_noise)
     misfit = np.maximum(np.abs(doubt).max(axis=1) - excused, unexplained)
-    broken = ~paired | aliased | (misfit > MISFIT[0] + MISFIT[1] * np.abs(np.diff(rows[0])))
+    misfit -= MISFIT[0] + MISFIT[1] * np.abs(np.diff(rows[0]))
+    broken = ~paired | aliased | (misfit > 0)
+    # Skewed noise now and then passes for structure, which more nodes would not mend.
+    plain = ~paired | aliased | (misfit > 4 * between_noise)
     doubt = np.copysign(np.hypot(doubt, unexplained[:, None] * 6 * STEPS * (1 - STEPS)), doubt)
     fine[-1, :-1] = fine[0, :-1] + doubt.ravel() + SAG
     mcse = np.sqrt(np.mean((fine[1:-1] - fine[0]) ** 2, axis=0))
@@ -161,7 +155,7 @@ def interpolate(
         log_density = np.where(known, log_density, np.append(flat, flat[-1]))
         shape[broken], excess[:, broken] = 1, 0
         # The narrow intervals around a jump hide nothing.
-        promising = broken & paired & (widths > 0.02 * np.ptp(grid.bulk))
+        promising = plain & paired & (widths > 0.02 * np.ptp(grid.bulk))
         promising &= np.maximum(means[0], np.maximum(rows[0, 1:], rows[0, :-1])) > fine[0, known].max() - PROMISING
         mcse[:-1] = np.where(np.repeat(promising, SUBCELLS) & ~known[:-1], PROMISING / 2, mcse[:-1] * known[:-1])
         unranked = float(between[0, 1:-1][broken & ~before.trusted].sum())
@@ -173,10 +167,11 @@ def interpolate(
 
     # More nodes do not help where the estimates are merely noisy, but do at the edge of a gap.
     empty = np.isneginf(posterior.log[grid.node_columns])
-    sound = (posterior.trusted[grid.node_columns] & prior.trusted[grid.node_columns] | empty)[span]
-    lumpy = np.abs(excess[0]) > chance + SHAPE_MISFIT
+    sound = (ratio.mcse[grid.node_columns] < MAX_MCSE / 2) & ratio.trusted[grid.node_columns]
+    sound = (sound | empty)[span]
+    lumpy = np.abs(excess[0]) > 2 * chance + SHAPE_MISFIT
     coarse = np.zeros(len(empty) - 1, bool)
-    coarse[first:last] = (broken & (sound[1:] | sound[:-1]) | lumpy) & (between[0, 1:-1] > SLIGHT)
+    coarse[first:last] = (plain & sound[1:] & sound[:-1] | lumpy) & (between[0, 1:-1] > SLIGHT)
     coarse[first:last] |= promising
     if first > 0 and empty[first - 1]:
         coarse[first - 1] = mass[0, 0] > SLIGHT
@@ -185,11 +180,12 @@ def interpolate(
     intervals = np.column_stack([grid.node_levels[:-1], grid.node_levels[1:]])[coarse]
     held = between[0, np.clip(np.flatnonzero(coarse) - first + 1, 0, len(nodes))]
     intervals = intervals[np.argsort(-held)]
+    is_coarse = bool(held.sum() - between[0, 1:-1] @ (lumpy & ~plain) > MAX_UNKNOWN or promising.any())
     ends = _end(grid, -1, nodes[0], empty[0], mass), _end(grid, 1, nodes[-1], empty[-1], mass)
     # A spike within one interval is no fault of the densities at the nodes.
     log_excess = ndimage.median_filter(excess, (1, 5), mode="mirror") @ members.T[1:-1]
     return FineCurve(
-        levels, fine, known, mass, log_density, mcse, ends, unranked, intervals, log_excess
+        levels, fine, known, mass, log_density, mcse, ends, unranked, intervals, is_coarse, log_excess
     )
 
 

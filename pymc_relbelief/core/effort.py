@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 MAX_SLACK = 6.0
+USABLE_MCSE = 0.07  # a budget may leave one law with an error this large, and no larger
 
 
 @dataclass(frozen=True)

@@ -211,6 +211,9 @@ def with_control(
     inflation = len(rows) / (len(rows) - 1.5 * len(slopes))
     noise = inflation * batch_noise(residuals) + batch_noise(control)
     mcse = np.hypot(np.sqrt(np.mean(noise**2)), terms.quadrature_error[column])
+    # A covariate with a long tail can make the control far noisier than the terms.
+    if not mcse < estimate.mcse[column]:
+        return estimate
     log = estimate.log[[column]] - np.log(sampled.mean())
     better = Estimate(log, np.array([mcse]), noise[:, None], estimate.trusted[[column]])
     return estimate.corrected_by(column, better)

@@ -86,15 +86,16 @@ class Families:
             else:
                 yield self._gradient_lines if kind == "gradient" else self._regression_lines
 
-    def lines(self, law: ScalarLaw) -> Iterator[Paths]:
-        """Yield the straight lines that give what the grid asks for: single ones, then frames."""
+    def lines(self, law: ScalarLaw) -> Iterator[Paths | None]:
+        """Yield the paths that give what the grid asks for: single lines, None, then dear ones."""
         survey = self._survey(law)
         common_event = not len(self.grid.node_levels) and len(self.grid.edges) == 1
         for paths in () if self.frames_only else self._candidates(law):
             checked = survey.checked(paths)
             if checked.usable or common_event:
                 yield checked
-        if survey.turns:
+        if survey.turns or survey.varies:
+            yield None
             if not self.frames_only and (spreading := survey.spreading):
                 yield spreading
             yield from survey.frames
@@ -113,12 +114,12 @@ class Families:
         patience = self.distance**2 if tilt is None and self.distance > 2 else 0
         return OnPaths(law, paths, self.grid, tilt, patience=patience)
 
-    def inside(self, law: ScalarLaw, tilt: PointFunction | None = None) -> Iterator[OnPaths]:
+    def inside(self, law: ScalarLaw, tilt: PointFunction | None = None) -> Iterator[OnPaths | None]:
         """Yield sources that need not tend to a bound, and so stop short of the probes near it."""
         grid = self.grid
         within = side_of(grid.focus[0], -grid.bound_side) if grid.bound_side else (-np.inf, np.inf)
         for paths in self.lines(law):
-            yield replace(self.source(law, paths, tilt), within=within)
+            yield paths and replace(self.source(law, paths, tilt), within=within)
         if law.quantity is self.bound_law.quantity and self.has_rays:
             yield replace(self.to_bound("rays", law, tilt)[0], within=within)
 

@@ -37,7 +37,8 @@ class Survey:
     atoms: Array
     distance: float  # of the hypothesis from the draws, in standard deviations
     rng: np.random.Generator
-    turns: bool = False  # whether any path that was looked at turned, or was flat
+    turns: bool = False  # whether any family of lines was flat in places, or often turned
+    varies: bool = False  # whether any had slopes of both signs
     _checked: dict[int, tuple[Paths, Paths]] = field(default_factory=dict)
 
     @cached_property
@@ -87,8 +88,11 @@ class Survey:
         faint = sizes[1] < typical * np.repeat(FLAT, count // 2)
         # A slope that is smooth passes near zero at a few points.
         flat, turning = np.any(sizes == 0) or faint.mean() > 0.01, np.mean(rising & falling)
-        self.turns |= bool(flat or (rising.any() and falling.any()))
-        return replace(paths, monotone=not (flat or turning), usable=not flat and turning < FEW_TURN)
+        usable = not flat and turning < FEW_TURN
+        if not np.any(paths.rate):
+            self.turns |= not usable
+            self.varies |= bool(rising.any() and falling.any())
+        return replace(paths, monotone=not (flat or turning), usable=usable)
 
     @cached_property
     def spreading(self) -> Paths | None:

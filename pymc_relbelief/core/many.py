@@ -12,9 +12,9 @@ import numpy as np
 
 from pymc_relbelief.core.belief import Question
 from pymc_relbelief.core.conclusion import Comparison
-from pymc_relbelief.core.conditioning import OVERHEAD, whole_rounds
+from pymc_relbelief.core.conditioning import CURVE_WEIGHT, OVERHEAD, whole_rounds
 from pymc_relbelief.core.crossings import conditional_terms
-from pymc_relbelief.core.effort import Effort
+from pymc_relbelief.core.effort import USABLE_MCSE, Effort
 from pymc_relbelief.core.estimates import REPLICATES, Estimate, Terms, average, with_control
 from pymc_relbelief.core.gaussian import winsorise
 from pymc_relbelief.core.grid import Grid
@@ -30,6 +30,7 @@ from pymc_relbelief.core.terrain import Terrain
 FIRST_PATHS = 16_000
 PATHS_AT_ONCE = 2**15
 EVALUATIONS_PER_PATH = 17
+HOPEFUL_DRAWS = 200  # from which an error tells whether all the draws would do
 PRIOR_EDGES = 160
 MAX_COVARIATES = 8
 CONTROLLED_MCSE = 0.005  # a smaller error is not worth the time
@@ -111,18 +112,28 @@ def _estimate_jointly(
         for place, element in enumerate(active):
             terms[element] = [Terms.stack(terms[element])] if done else terms[element]
             estimate = _mean(terms[element][0], order[:total], law, grids[element], covariates)
-            key = estimate[grids[element].key_columns]
-            estimates[element], errors[place] = estimate, key.mcse.max() + ~key.trusted.all()
+            estimates[element], errors[place] = estimate, _error(estimate, grids[element])
         done, total = total, whole_rounds(law.draws, 4 * total)
         lines = (total - done) * EVALUATIONS_PER_PATH
         # A round evaluates the whole model however few elements it serves, so it needs a cause.
         needed = errors.max() > effort.poor_mcse or np.isinf(work)
         work -= lines * law.density.cost
         affordable = int(np.clip(work / 10 / max(lines * OVERHEAD, 1), 0, size))
-        worst = np.argsort(-errors)[: min(affordable, np.sum(errors > effort.target_mcse))]
-        if done == total or not needed or not len(worst):
+        chosen = np.zeros(len(active), bool)
+        chosen[np.argsort(-errors)[: min(affordable, np.sum(errors > effort.target_mcse))]] = True
+        # Paths of its own would cost an element far more, unless these cannot serve it at all.
+        chosen |= errors > USABLE_MCSE
+        chosen &= (errors < USABLE_MCSE * (len(order) / done) ** 0.5) | (done < HOPEFUL_DRAWS)
+        if done == total or not needed or not chosen.any():
             return estimates
-        active, work = np.sort(active[worst]), work - len(worst) * lines * OVERHEAD
+        active, work = active[chosen], work - chosen.sum() * lines * OVERHEAD
+
+
+def _error(estimate: Estimate, grid: Grid) -> float:
+    """Return the error of the evidence, or a share of the curve's if that is larger."""
+    errors = np.where(estimate.trusted, estimate.mcse, 1)
+    along = np.sort(errors[grid.bulk_columns])
+    return float(max(errors[grid.key_columns].max(), along[int(0.8 * len(along))] * CURVE_WEIGHT**0.5))
 
 
 def _mean(terms: Terms, rows: Array, law: Law, grid: Grid, covariates: Array | None) -> Estimate:
@@ -222,10 +233,10 @@ def compare_many(
     posterior, prior = laws
     plain = {i: layout for i, layout in enumerate(layouts) if layout and not len(layout.atoms)}
     kinds = Counter((layout.support, questions[i]) for i, layout in plain.items())
-    if not kinds or not (separation := separate(posterior)) or not (own := separate(prior)):
+    if not kinds or max(kinds.values()) < len(layouts) / 2:
         return {}
-    ((support, question), count), *_ = kinds.most_common(1)
-    if count < len(layouts) / 2:
+    support, question = max(kinds, key=kinds.__getitem__)
+    if not (separation := separate(posterior, support)) or not (own := separate(prior, support)):
         return {}
     monotone = separation.monotone(posterior, support) & own.monotone(prior, support)
     grids = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_relbelief.core.laws import Array, Density, ScalarLaw
 
-PROBES = 8
+PROBES = 64
 ROUNDING = 1e-9  # a relative change that is no dependence
 
 
@@ -54,25 +54,27 @@ def connected_part(law: ScalarLaw, rng: np.random.Generator) -> Part:
     """Grow the quantity's coordinates by all whose gradient they change."""
     draws = law.draws.points[law.draws.spread_order()]
     everything = Part(np.arange(draws.shape[1]), draws)
-    first, second = draws[:PROBES], draws[-PROBES:]
-    # A branch that no draw takes may depend on more coordinates than the draws show.
-    wild = draws[:64] + 10 * law.draws.scale * rng.normal(size=draws[:64].shape)
-    wild = np.where(law.density.continuous, wild, draws[:64])
+    # What no draw depends on may matter further out: another branch, or another mode.
+    some = draws[:PROBES]
+    throws = rng.normal(size=some.shape) * 10 ** rng.uniform(0.3, 1.4, (len(some), 1))
+    wild = some + throws * law.draws.scale * law.density.continuous
     inside = law.relevant_coordinates() | law.slopes(wild).any(axis=0) | ~law.density.continuous
+    first, second = np.vstack([some, wild]), np.tile(draws[-PROBES:], (2, 1))
     gradient = law.density.log_and_gradient(first)[1]
     while not inside.all():
         moved = law.density.log_and_gradient(np.where(inside, second, first))[1]
-        linked = inside | ~np.isclose(moved, gradient, ROUNDING, 0).all(axis=0)
+        linked = inside | _differ(moved, gradient).any(axis=0)
         if linked.sum() == inside.sum():
             break
         inside = linked
     # Gradients miss what jumps, so the split is confirmed on the functions themselves.
-    for one, other in ((draws[:64], draws[-64:]), (wild, wild[::-1])):
-        crossed = np.where(inside, one, other), np.where(inside, other, one)
-        if not np.array_equal(law.quantity(crossed[0]), law.quantity(one), equal_nan=True):
-            return everything
-    logs = [law.density.log(each) for each in (first, second)]
-    logs += [law.density.log(np.where(inside, *pair)) for pair in ((first, second), (second, first))]
-    if not inside.any() or not np.allclose(logs[0] + logs[1], logs[2] + logs[3], ROUNDING, 1e-7):
+    crossed = np.where(inside, second, first), np.where(inside, first, second)
+    sums = (law.density.log(a) + law.density.log(b) for a, b in ((first, second), crossed))
+    if _differ(*sums).any() or _differ(law.quantity(crossed[0]), law.quantity(second)).any():
         return everything
-    return Part(np.flatnonzero(inside), draws)
+    return Part(np.flatnonzero(inside), draws) if inside.any() else everything
+
+
+def _differ(one: Array, other: Array) -> Array:
+    """Compare finite values. The model may overflow at a wild point."""
+    return np.isfinite(one + other) & ~np.isclose(one, other, ROUNDING, ROUNDING)

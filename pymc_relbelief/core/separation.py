@@ -1,5 +1,6 @@
 """Vectors whose elements each have a coordinate, and factors of the density, of their own."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,15 +25,19 @@ class Separation:
     coordinates: Array
     factors: sparse.csr_array
 
-    def monotone(self, law: Law, support: Support) -> Array:
-        """Mark the elements that move one way along their own coordinate."""
+    def slopes(self, law: Law, support: Support) -> Array:
+        """Return the levels' slopes along their own coordinates: (stretches, draws, elements)."""
         points, levels = law.draws.thinned(PROBES), []
         for station in STATIONS:
             moved = points.copy()
             moved[:, self.coordinates] += station * law.draws.scale[self.coordinates]
             levels.append(support.level(law.quantity(moved)))
-        rises = np.diff(levels, axis=0)
-        return np.all(np.all(rises > 0, axis=0) | np.all(rises < 0, axis=0), axis=0)
+        return np.diff(levels, axis=0) / np.diff(STATIONS)[:, None, None]
+
+    def monotone(self, law: Law, support: Support) -> Array:
+        """Mark the elements that move one way along their own coordinate."""
+        slopes = self.slopes(law, support)
+        return np.all(np.all(slopes > 0, axis=0) | np.all(slopes < 0, axis=0), axis=0)
 
     def has_rivals(
         self, law: Law, elements: Array, levels: Array, support: Support, rng: np.random.Generator
@@ -70,8 +75,21 @@ class Separation:
         return found
 
 
-def separate(law: Law) -> Separation | None:
-    """Find a variable whose coordinates each move one element, and no factor in common."""
+def separate(law: Law, support: Support) -> Separation | None:
+    """Find a variable whose coordinates each move one element, and no factor in common.
+
+    Of several, take the one along which the elements run straightest, since it reaches furthest.
+    """
+
+    def bend(separation: Separation) -> float:
+        sizes = np.abs(separation.slopes(law, support))
+        return float(np.median(np.nan_to_num(sizes.max(axis=0) / sizes.min(axis=0), nan=np.inf)))
+
+    found = list(_separations(law))
+    return min(found, key=bend) if len(found) > 1 else next(iter(found), None)
+
+
+def _separations(law: Law) -> Iterator[Separation]:
     point, scale = law.draws.points[:1], law.draws.scale
     assert law.density.factors is not None
     for block in law.blocks:
@@ -90,8 +108,7 @@ def separate(law: Law) -> Separation | None:
             owned = np.flatnonzero(factor_owners >= 0)
             entries = np.ones(len(owned)), (factor_owners[owned], owned)
             shape = len(owners), len(factor_owners)
-            return Separation(axes[owners], sparse.csr_array(entries, shape=shape))
-    return None
+            yield Separation(axes[owners], sparse.csr_array(entries, shape=shape))
 
 
 def _owners(function: PointFunction, point: Array, axes: Array, scale: Array) -> Array:

@@ -20,7 +20,7 @@ from pymc_relbelief.core.conditioning import (
     side_of,
 )
 from pymc_relbelief.core.coverage import covers
-from pymc_relbelief.core.effort import MAX_SLACK, Effort
+from pymc_relbelief.core.effort import MAX_SLACK, USABLE_MCSE, Effort
 from pymc_relbelief.core.estimates import Estimate, average
 from pymc_relbelief.core.families import Families
 from pymc_relbelief.core.grid import Grid
@@ -38,7 +38,6 @@ DOMINANT = np.log(5.0)  # a way to a bound that finds this much more mass is the
 MAX_COPIES = 6  # of each draw, moved on by MCMC; pulling draws costs less than more of them
 MAX_MULTIPLIED = 1.5e6  # evaluations for the paths through all the draws: half a second
 OVERLAP = 0.25  # of the prior's draws under the posterior, at which moving them gains nothing
-USABLE_MCSE = 0.07  # a budget may leave an error this large
 
 
 class Side:
@@ -144,7 +143,7 @@ class Side:
         if source := over_integers(self.law, self.grid):
             yield source
 
-    def _pilot(self, purpose: str, sources: Iterable[Source], goal: Goal) -> Pilot | None:
+    def _pilot(self, purpose: str, sources: Iterable[Source | None], goal: Goal) -> Pilot | None:
         """Choose among the sources, unless one was chosen for this purpose on a coarser grid."""
         if purpose in self._pilots and purpose != "point":
             return self._pilots[purpose]
@@ -206,7 +205,7 @@ class Side:
         grid = self.grid.on_nodes(np.zeros(0), self.grid.bulk)
         settled = self.terrain.favourite == proven.kind and self.effort.slack > 2
         others = () if settled else (p for p in self.families.lines(self.law) if p is not proven)
-        sources = (replace(curve, paths=paths, grid=grid) for paths in chain([proven], others))
+        sources = (p and replace(curve, paths=p, grid=grid) for p in chain([proven], others))
         pilot = self._pilot("point", sources, Goal(grid.null_columns))
         assert pilot is not None and isinstance(pilot.source, OnPaths)
         self.terrain.favourite = self.terrain.favourite or pilot.source.paths.kind
@@ -361,7 +360,7 @@ class Side:
         destination = _towards(middle, middle, columns[len(columns) // 2], self._levels)
         return self._pull(self.law, estimate, destination, self._pulled_sources, None)
 
-    def _pulled_sources(self, law: ScalarLaw, tilt: PointFunction) -> Iterator[Source]:
+    def _pulled_sources(self, law: ScalarLaw, tilt: PointFunction) -> Iterator[Source | None]:
         if self.layout.has_masses and (source := over_integers(law, self.grid, tilt)):
             yield source
             if _unseen_atoms(law, self.grid, self.layout.atoms)[self.grid.null_columns].any():
@@ -381,7 +380,7 @@ class Side:
         usable = estimate.trusted[column] and estimate.mcse[column] < USABLE_MCSE
         if usable and not self.effort.affords_sampling(len(law.density.continuous)):
             return estimate
-        if self._unmixed or not any(True for _ in sources(law, np.zeros_like)):
+        if self._unmixed or not any(sources(law, np.zeros_like)):
             return estimate
         terrain = self.terrain if law is self.law else Terrain(law.density, law.draws, self.rng)
         support = self.grid.support

@@ -42,7 +42,8 @@ def is_singular(
     rows = np.argsort(np.abs(law.values - point.low))[:NEAREST]
     lines = [survey.checked(paths) for paths in (*axis_lines(law), regression_lines(law))]
     shapes = []
-    for paths in [each for each in lines if each.monotone] + survey.turns * survey.frames[-1:]:
+    usable = [each for each in lines if each.monotone]
+    for paths in usable + (survey.frames[-1:] if survey.turns or survey.varies else []):
         owners, _, logs = OnPaths(law, paths, grid).landings(rows, grid.focus[0])
         terms = np.sort(np.bincount(owners, np.exp(logs - logs.max(initial=0)), len(rows)))[::-1]
         tail = np.log(terms[: min(TAIL, len(law.values) // 40)])

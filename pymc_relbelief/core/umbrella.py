@@ -33,7 +33,7 @@ MAX_VARIANCE = 10  # of the terms; beyond it, the pulled draws have not arrived
 MAX_INTEGER_COORDINATES = 24
 STAGE_SHIFT = 4.0  # standard deviations that a stage may move the draws
 
-Sources = Callable[[ScalarLaw, PointFunction], Iterable[Source]]
+Sources = Callable[[ScalarLaw, PointFunction], Iterable[Source | None]]
 # (a source, the log of the factor that its terms lack) -> whether it misses no mass
 Audit = Callable[[Source, float], bool]
 
