@@ -156,4 +156,6 @@ def _with_landmarks_of(prior: Prior, density: Density, space: Space) -> Density:
     axes = np.arange(len(space.continuous))
     places = np.concatenate([axes[space.columns[name]] for name in prior.space.names])
     own, (theirs, values) = density.landmarks, prior.density.landmarks
-    return replace(density, landmarks=(np.append(own[0], places[theirs]), np.append(own[1], values)))
+    return replace(
+        density, landmarks=(np.append(own[0], places[theirs]), np.append(own[1], values))
+    )

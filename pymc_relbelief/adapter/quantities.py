@@ -169,7 +169,9 @@ class QuantityFunction:
         self._graph = BatchedGraph(view.in_values([expression]), view.value_vars)
         self._program = self._graph.program()
         gaps = _guards(expression, list(view.factors.values()))
-        self._guards = BatchedGraph(view.in_values(gaps), view.value_vars).program() if gaps else None
+        self._guards = (
+            BatchedGraph(view.in_values(gaps), view.value_vars).program() if gaps else None
+        )
         self._needs = view.free_ancestors([expression])
         self._gradient_program: Callable[[], Program] = cache(self._build_gradient)
 

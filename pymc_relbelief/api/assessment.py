@@ -174,7 +174,9 @@ class _Job:
         questions = [self.request.question(element, kind) for element in elements]
         supports = [
             Support(0.0) if self.request.distance else guess_support(after, before, question)
-            for after, before, question in zip(posterior.values, prior.values, questions, strict=True)
+            for after, before, question in zip(
+                posterior.values, prior.values, questions, strict=True
+            )
         ]
         layouts = _layouts(elements, kind, posterior.values, prior, supports, questions)
         beliefs = assess_draws(posterior, prior, layouts, questions, self.sampler_status, self.rng)

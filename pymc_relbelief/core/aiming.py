@@ -64,7 +64,7 @@ class Target:
 
     def __init__(self, law: ScalarLaw, support: Support, level: float) -> None:
         self.law, self.support, self.level = law, support, level
-        low, self.middle, high = np.quantile(support.level(law.values), [0.16, 0.5, 0.84])
+        low, self.middle, high = support.level(law.middle_values)
         self.deviation = (high - low) / 2
         self.distance = (level - self.middle) / self.deviation
 

@@ -1,6 +1,6 @@
 """Estimate one scalar quantity's prior and posterior on paths of its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from pymc_relbelief.core.layout import Layout, check_prior_mass
 from pymc_relbelief.core.side import Side
 from pymc_relbelief.core.terrain import Terrain
 
-Laws = tuple[ScalarLaw, ScalarLaw]  # the posterior, then the prior
+Ground = tuple[ScalarLaw, Terrain]
 
 MAX_REGRIDS = 3  # which leave 1/216 of an interval around a jump
 MAX_WIDENING = 25  # of the curve's overhang, to about 60 standard deviations
@@ -24,25 +24,33 @@ MAX_SPLIT = 300  # intervals at a time, over the root of the evaluations that a 
 
 
 def assess(
-    laws: Laws,
-    terrains: tuple[Terrain, Terrain],
+    grounds: Sequence[Ground],
+    non_centred: Callable[[int], Ground | None],
     layout: Layout,
     question: Question,
     effort: Effort,
     rng: np.random.Generator,
-    non_centred: Callable[[], Laws | None],
     frames_only: bool = False,
 ) -> Comparison:
     """Compare a quantity's posterior with its prior, on a grid that is wide and fine enough.
 
-    `non_centred` offers the same laws in coordinates in which a scale can reach zero.
+    `grounds` holds the posterior, then the prior. `non_centred` offers one of them, 0 or 1, in
+    coordinates in which a scale can reach zero.
     """
-    widen, extra, sizes = np.ones(2), np.zeros(0), (_size(laws[0]), _size(laws[1]))
+    widen, extra, sizes = np.ones(2), np.zeros(0), (_size(grounds[0][0]), _size(grounds[1][0]))
     grid = layout.grid(question)
-    at_bound = (non_centred() or laws) if grid.bound_side else laws
-    common = grid, layout, effort, rng
-    prior = Side(laws[1], at_bound[1], terrains[1], *common, None, frames_only)
-    posterior = Side(laws[0], at_bound[0], terrains[0], *common, prior, frames_only)
+
+    def side(which: int, ground: Ground, prior: Side | None = None) -> Side:
+        at_bound = (non_centred(which) or ground) if grid.bound_side else ground
+        return Side(*ground, at_bound[0], grid, layout, effort, rng, prior, frames_only)
+
+    prior = side(1, grounds[1])
+    if not grid.bound_side:
+        prior.estimate(grid, rough=True)
+        # A hierarchical prior is a funnel, which costs a graph of its own to straighten.
+        if prior.is_rough and (straightened := non_centred(1)):
+            prior = side(1, straightened)
+    posterior = side(0, grounds[0], prior)
 
     def compared(after: Estimate, before: Estimate) -> Comparison:
         return Comparison(
@@ -81,17 +89,17 @@ def assess(
 
     # The pilots show most of what the grid lacks, and the full estimate the rest.
     for _ in range(MAX_REGRIDS):
-        if not (better := regridded(compared(*estimates(True)))):
+        if not (better := regridded(rough := compared(*estimates(True)))):
             break
         grid = better
     after, before = estimates(False)
-    if better := regridded(compared(after, before), urgent=True):
+    sharper = not np.array_equal(after.log - before.log, rough.ratio.log, equal_nan=True)
+    if sharper and (better := regridded(compared(after, before), urgent=True)):
         grid = better
         after, before = estimates(False)
-    ranked = interpolate(grid, after.over(before), after, before) is not None
     comparison = finished(after, before)
     # A prior that is far from the posterior shows the curve only once its draws are pulled.
-    if "umbrella" in prior.methods and not ranked:
+    if "umbrella" in prior.methods and not interpolate(grid, after.over(before), after, before):
         for _ in range(2):
             if not (better := regridded(comparison, urgent=True)):
                 break

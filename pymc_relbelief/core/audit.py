@@ -28,7 +28,9 @@ def audit(estimate: Estimate, log_excess: Array | float, grid: Grid, draws: Samp
     claimed = np.where(cells.trusted, np.exp(cells.log + log_excess), 0)
     noise = np.nan_to_num(cells.noise) * claimed
     # What the replicates do not carry need not cancel in a sum.
-    rest = np.sqrt(np.maximum(np.fmin(cells.mcse, 1) ** 2 * claimed**2 - np.mean(noise**2, axis=0), 0))
+    rest = np.sqrt(
+        np.maximum(np.fmin(cells.mcse, 1) ** 2 * claimed**2 - np.mean(noise**2, axis=0), 0)
+    )
     table = np.vstack([claimed, rest, counts * cells.trusted, noise])
     running = np.cumulative_sum(table, axis=1, include_initial=True)
     widths = np.unique(np.minimum(WINDOWS, grid.cells))

@@ -244,7 +244,9 @@ def _rivals(grid: Grid, fine: FineCurve, top: int) -> float:
     # A point whose error is mostly not in the replicates is as uncertain beside any other.
     own = np.maximum(fine.mcse - 3 * np.median(fine.mcse[fine.known]), 0)
     error = np.maximum(error, np.maximum(own, own[top]))
-    summits = np.r_[False, (drops[0, 1:-1] < drops[0, :-2]) & (drops[0, 1:-1] < drops[0, 2:]), False]
+    summits = np.r_[
+        False, (drops[0, 1:-1] < drops[0, :-2]) & (drops[0, 1:-1] < drops[0, 2:]), False
+    ]
     error = np.where(summits, 1.75 * np.hypot(error, np.minimum(fine.mcse, 0.005)), error)
     values = grid.support.value(fine.levels)
     return float(np.abs(values[drops[0] <= 2 * error] - values[top]).max())
@@ -279,7 +281,10 @@ def _open_ends(comparison: Comparison) -> Array:
     known, joined = known[grid.item_columns], np.diff(values) < 3 * grid.item_half_width
     # The cells at the two ends of the grid hold all that lies beyond the lattice.
     beyond = np.isfinite(comparison.posterior.log[[0, grid.cells - 1]])
-    beyond &= [values[0] - grid.item_half_width > grid.support.low, values[-1] + grid.item_half_width < grid.support.high]
+    beyond &= [
+        values[0] - grid.item_half_width > grid.support.low,
+        values[-1] + grid.item_half_width < grid.support.high,
+    ]
     return np.array([[beyond[0], *~(known[:-1] & joined)], [*~(known[1:] & joined), beyond[1]]])
 
 

@@ -70,7 +70,7 @@ class OnPaths:
         bounded = np.append(reached, reached[-1]) & np.append(reached[0], reached)
         terms.values[:, np.flatnonzero(~np.append(bounded, reached))] = 0
         law = self.law
-        glance = law.cost + COORDINATE_COST * len(law.density.continuous) + OVERHEAD / 3
+        glance = law.cost + COORDINATE_COST * len(law.density.continuous) + 0.6 * OVERHEAD
         return terms, bundle.evaluations + bundle.glances * glance / (
             point_cost(law.density) + OVERHEAD
         )
@@ -82,7 +82,9 @@ class OnPaths:
         bundle = self.paths.through(self.law, rows, self.grid.support, points)
         levels, per_draw = np.array([level]), self.paths.per_draw
         panels = self._panels(bundle, levels, levels)
-        found = level_points(panels, len(bundle.origins), levels, 1 if self.paths.is_frame else per_draw)
+        found = level_points(
+            panels, len(bundle.origins), levels, 1 if self.paths.is_frame else per_draw
+        )
         logs = found.log_density
         if self.paths.is_frame:
             logs = logs + np.log(bundle.shares(found.path, found.position))
@@ -225,7 +227,11 @@ def _thrifty_pilot(source: OnPaths, goal: Goal, rows: Array) -> Pilot:
 
 
 def best_pilot(
-    law: ScalarLaw, sources: Iterable[Source | None], goal: Goal, slack: float = 1.0, enough: float = 0.0
+    law: ScalarLaw,
+    sources: Iterable[Source | None],
+    goal: Goal,
+    slack: float = 1.0,
+    enough: float = 0.0,
 ) -> Pilot | None:
     """Try sources in turn until one is good, and return the best for its cost.
 
@@ -272,7 +278,13 @@ def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf
     if evaluations > 2 * PLAIN_EVALUATIONS or effort.turns:
         # Turns and spikes make paths dear, but no dearer than they make any other route.
         utmost = min(utmost * MAX_OVERRUN, len(order))
-    batch = int(np.clip(BATCH_EVALUATIONS / min(evaluations, PLAIN_EVALUATIONS + evaluations / 5), PILOT_DRAWS, 4096))
+    batch = int(
+        np.clip(
+            BATCH_EVALUATIONS / min(evaluations, PLAIN_EVALUATIONS + evaluations / 5),
+            PILOT_DRAWS,
+            4096,
+        )
+    )
     while sum(variances := goal.variances(terms)) > 1e-6:
         hopeless = variances[0] > goal.key_weight * give_up**2 * utmost
         variance = variances[1] if hopeless else sum(variances)

@@ -29,7 +29,11 @@ def covers(
     """Whether no search finds mass at `level` that the source's paths miss.
 
     `other` has paths of another kind. The source's terms times `exp(log_scale)` are on its scale.
+    While draws are still being pulled that factor is infinite, and only rays are searched.
     """
+    provisional = np.isinf(log_scale)
+    if provisional and source.paths.valley is None:
+        return True
     rows = source.law.order()[:LANDINGS]
     owners, points, logs = source.landings(rows, level)
     if not np.isfinite(logs).any():
@@ -51,12 +55,13 @@ def covers(
         low, high = draws.points.min(axis=0) - draws.scale, draws.points.max(axis=0) + draws.scale
         return np.any((at < low) | (at > high), axis=1)
 
-    if len(rivals := find_rivals(source.law, landed, rng)[:LANDINGS]) and unseen(rivals).any():
+    rivals = landed[:0] if provisional else find_rivals(source.law, landed, rng)[:LANDINGS]
+    if len(rivals) and unseen(rivals).any():
         return False
     if source.paths.valley is not None:
         turned = _turn(source, source.law.draws.points[rows[owners[picks]]], landed, rng)
         return bool(huge(turned).mean() <= 2 * MAX_HIDDEN)
-    if other is None or np.isinf(log_scale):
+    if other is None:
         return True
     rows = other.law.order()[: max(OTHER_PATHS // other.paths.per_draw, 4)]
     _, points, logs = other.landings(rows, level)
@@ -84,7 +89,9 @@ def _turn(source: OnPaths, origins: Array, landed: Array, rng: np.random.Generat
         proposed = -offsets
         if turn % 2 == 0:
             proposed = rng.normal(size=(len(feet), rank)) @ valley.normals
-            proposed *= (np.linalg.norm(offsets, axis=1) / np.linalg.norm(proposed, axis=1))[:, None]
+            proposed *= (np.linalg.norm(offsets, axis=1) / np.linalg.norm(proposed, axis=1))[
+                :, None
+            ]
         proposed = proposed * np.sqrt(gaps / valley.gaps(law, feet + proposed))[:, None]
         reached = height(proposed)
         # Barker's rule, or two reversals would always undo each other.

@@ -23,7 +23,9 @@ MISFIT = 0.02, 0.03
 SHAPE_MISFIT = 0.05  # of the posterior density, which only spreads the mass within an interval
 STEEP = 5.0  # nats of density across an interval, beyond which its mass tells only of one end
 STEEP_MISFIT = 0.25
-PROMISING = 3.0  # nats below the peak from which an interval that is not known may hold a higher one
+PROMISING = (
+    3.0  # nats below the peak from which an interval that is not known may hold a higher one
+)
 MAX_UNKNOWN = 0.02  # posterior mass at which the curve may be left without values
 SLIGHT = 5e-4  # posterior mass that is not worth more nodes
 
@@ -156,8 +158,13 @@ def interpolate(
         shape[broken], excess[:, broken] = 1, 0
         # The narrow intervals around a jump hide nothing.
         promising = plain & paired & (widths > 0.02 * np.ptp(grid.bulk))
-        promising &= np.maximum(means[0], np.maximum(rows[0, 1:], rows[0, :-1])) > fine[0, known].max() - PROMISING
-        mcse[:-1] = np.where(np.repeat(promising, SUBCELLS) & ~known[:-1], PROMISING / 2, mcse[:-1] * known[:-1])
+        promising &= (
+            np.maximum(means[0], np.maximum(rows[0, 1:], rows[0, :-1]))
+            > fine[0, known].max() - PROMISING
+        )
+        mcse[:-1] = np.where(
+            np.repeat(promising, SUBCELLS) & ~known[:-1], PROMISING / 2, mcse[:-1] * known[:-1]
+        )
         unranked = float(between[0, 1:-1][broken & ~before.trusted].sum())
 
     mass = np.empty((len(between), len(levels) + 1))
@@ -180,12 +187,24 @@ def interpolate(
     intervals = np.column_stack([grid.node_levels[:-1], grid.node_levels[1:]])[coarse]
     held = between[0, np.clip(np.flatnonzero(coarse) - first + 1, 0, len(nodes))]
     intervals = intervals[np.argsort(-held)]
-    is_coarse = bool(held.sum() - between[0, 1:-1] @ (lumpy & ~plain) > MAX_UNKNOWN or promising.any())
+    is_coarse = bool(
+        held.sum() - between[0, 1:-1] @ (lumpy & ~plain) > MAX_UNKNOWN or promising.any()
+    )
     ends = _end(grid, -1, nodes[0], empty[0], mass), _end(grid, 1, nodes[-1], empty[-1], mass)
     # A spike within one interval is no fault of the densities at the nodes.
     log_excess = ndimage.median_filter(excess, (1, 5), mode="mirror") @ members.T[1:-1]
     return FineCurve(
-        levels, fine, known, mass, log_density, mcse, ends, unranked, intervals, is_coarse, log_excess
+        levels,
+        fine,
+        known,
+        mass,
+        log_density,
+        mcse,
+        ends,
+        unranked,
+        intervals,
+        is_coarse,
+        log_excess,
     )
 
 

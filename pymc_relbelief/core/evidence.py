@@ -75,7 +75,11 @@ def _bound_point(grid: Grid, ratio: Estimate, posterior: Estimate, prior: Estima
         if falling or (prior.trusted[column] and not grid.bound_side):
             ceiling = outer + margin + (0 if falling else max(falls[1], 0) + 4 * prior.mcse[column])
             return Evidence(log_rb_upper=float(ceiling))
-    if posterior.trusted[column] and outer - margin / 2 > nodes.log[known[5]] and not grid.bound_side:
+    if (
+        posterior.trusted[column]
+        and outer - margin / 2 > nodes.log[known[5]]
+        and not grid.bound_side
+    ):
         floor = outer - margin - max(falls[0], 0) - 4 * posterior.mcse[column]
         return Evidence(log_rb_lower=float(floor))
     return Evidence()

@@ -186,7 +186,10 @@ def make_grid(
     nodes = np.concatenate([nodes, extra_nodes])
     item_values, item_half_width = atoms, 0.0
     fixed = np.concatenate([atoms - slack, atoms + slack, focus])
-    if question.delta and (lattice := _lattice(question, support, values, atoms, widen)) is not None:
+    if (
+        question.delta
+        and (lattice := _lattice(question, support, values, atoms, widen)) is not None
+    ):
         item_values, item_half_width = lattice, question.delta
         last = np.append(np.diff(lattice) > 3 * question.delta, True)
         walls = np.r_[lattice - question.delta, lattice[last] + question.delta]
@@ -198,7 +201,9 @@ def make_grid(
         nodes = nodes[np.abs(nodes[:, None] - atoms).min(axis=1) > 1e-4 * spread]
     if point is not None:
         half = max(1e-6 * spread, 1e-12 * abs(point))
-        apart = np.abs(nodes - point) > np.where(np.isin(nodes, extra_nodes), 2 * half, 0.04 * spread)
+        apart = np.abs(nodes - point) > np.where(
+            np.isin(nodes, extra_nodes), 2 * half, 0.04 * spread
+        )
         nodes = np.append(nodes[apart], point)
         fixed = np.append(
             fixed[fixed != point], [point - half, point + half] if narrow_cell else []
@@ -256,7 +261,9 @@ def _nodes(levels: Array, widen: tuple[float, float]) -> tuple[Array, float]:
     # Fill the gaps between modes, and less densely those of a heavy tail, which only grow.
     gaps = np.diff(nodes)
     wide = gaps > 3.5 * np.sort(gaps)[len(gaps) // 2]
-    between = gaps > np.maximum(np.minimum.accumulate(gaps), np.minimum.accumulate(gaps[::-1])[::-1])
+    between = gaps > np.maximum(
+        np.minimum.accumulate(gaps), np.minimum.accumulate(gaps[::-1])[::-1]
+    )
     fill = np.concatenate(
         [
             (nodes[:-1][chosen, None] + gaps[chosen, None] * shares).ravel()
@@ -312,7 +319,9 @@ def _lattice(
     origin, width = question.hypothesis.low if question.hypothesis else 0.0, 2 * question.delta
     seen = np.concatenate([values, atoms])
     core = np.quantile(seen, [0.01, 0.99])
-    ends = np.array([seen.min(), seen.max()]) + (0.3 * np.ptp(core) + width) * np.multiply(widen, [-1, 1])
+    ends = np.array([seen.min(), seen.max()]) + (0.3 * np.ptp(core) + width) * np.multiply(
+        widen, [-1, 1]
+    )
     ends = np.clip(ends, support.low, support.high)
     (first, last), (low, high) = np.round((np.array([ends, core]) - origin) / width + [1e-9, -1e-9])
     if high - low > MAX_DELTA_CELLS:

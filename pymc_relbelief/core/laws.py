@@ -109,6 +109,11 @@ class ScalarLaw:
     guards: PointFunction | None = None
     cost: float = 0.0
 
+    @cached_property
+    def middle_values(self) -> Array:
+        """The median of the quantity, with the values a standard deviation below and above it."""
+        return np.quantile(self.values[:: 1 + len(self.values) // 8000], [0.16, 0.5, 0.84])
+
     def order(self) -> Array:
         """Return the rows in the order of their use.
 

@@ -114,7 +114,11 @@ def _worth_splitting(
     pole &= ~reach.overlaps(panels.path, level, level).any(axis=0)
     # With a whole curve's range between its two sides, a pole cannot be a steep crossing.
     wide = reach.edges is not None and len(reach.edges) > 8
-    return crossing & ~((jump | pole) & narrow | pole & wide & growing) & (largest > ROUNDING * np.abs(level[0]))
+    return (
+        crossing
+        & ~((jump | pole) & narrow | pole & wide & growing)
+        & (largest > ROUNDING * np.abs(level[0]))
+    )
 
 
 class _Relevance:
@@ -135,7 +139,9 @@ class _Relevance:
         found = np.where((lowest < self.edges) & (self.edges < highest), heights[:, None], -np.inf)
         self.floor[:-1] = np.maximum(self.floor[:-1], found.max(axis=0, initial=-np.inf))
         self.floor[-1] = self.floor[:-1].min()  # for a panel with no edge, which may hold a pole
-        ranges = np.column_stack([self.edges.searchsorted(span[0]), self.edges.searchsorted(span[1])])
+        ranges = np.column_stack(
+            [self.edges.searchsorted(span[0]), self.edges.searchsorted(span[1])]
+        )
         floors = np.minimum.reduceat(self.floor, ranges.ravel())[::2]
         floors = np.where(ranges[:, 0] < ranges[:, 1], floors, self.floor[-1])
         return panels.log_density.max(axis=0) - self.log_total[panels.path] > floors - NEGLIGIBLE

@@ -65,7 +65,9 @@ def _joint_terms(
     focus = np.repeat([grid.focus for grid in chosen], count, axis=0).T
     low, high = np.repeat([grid.edges[[0, -1]] for grid in chosen], count, axis=0).T
     reach = Reach(low, high, focus, chosen[0].null_cells is not None, turns=False)
-    panels = fit_panels(evaluate, len(elements) * count, reach, None, _landmarks(law, axes, origins))
+    panels = fit_panels(
+        evaluate, len(elements) * count, reach, None, _landmarks(law, axes, origins)
+    )
     panels = resolve_levels(panels, lambda path, positions: evaluate(path, positions)[1], reach)
     panels = panels[np.argsort(panels.path, kind="stable")]
     starts = np.searchsorted(panels.path, count * np.arange(len(elements) + 1))
@@ -133,7 +135,9 @@ def _error(estimate: Estimate, grid: Grid) -> float:
     """Return the error of the evidence, or a share of the curve's if that is larger."""
     errors = np.where(estimate.trusted, estimate.mcse, 1)
     along = np.sort(errors[grid.bulk_columns])
-    return float(max(errors[grid.key_columns].max(), along[int(0.8 * len(along))] * CURVE_WEIGHT**0.5))
+    return float(
+        max(errors[grid.key_columns].max(), along[int(0.8 * len(along))] * CURVE_WEIGHT**0.5)
+    )
 
 
 def _mean(terms: Terms, rows: Array, law: Law, grid: Grid, covariates: Array | None) -> Estimate:
@@ -173,7 +177,7 @@ def _shared_prior(
     nodes = np.union1d(levels[ranks], np.linspace(levels[0], levels[-1], PRIOR_EDGES // 2))
     shared = first.on_nodes(nodes, (np.quantile(levels, 0.1), np.quantile(levels, 0.9)))
     law = prior.element(element)
-    side = Side(law, law, Terrain(law.density, law.draws, rng), shared, layout, effort, rng)
+    side = Side(law, Terrain(law.density, law.draws, rng), law, shared, layout, effort, rng)
     estimate = side.with_null(side.estimate(shared))
     densities, nulls = estimate[shared.cells : 2 * shared.cells - 1], estimate[shared.null_columns]
     # A chord misses a parabola by an eighth of its second difference, and a spike by more.
@@ -188,7 +192,9 @@ def _shared_prior(
         found = densities.interpolate(np.interp(at, shared.edges, np.arange(len(shared.edges))))
         # Simpson's rule gives the cells between the edges. The outer two are not known.
         cells = found[np.r_[0, 1 : len(at) : 2, 0]]
-        sums = np.exp(found.log[:-1:2] - cells.log[1:-1]) + np.exp(found.log[2::2] - cells.log[1:-1])
+        sums = np.exp(found.log[:-1:2] - cells.log[1:-1]) + np.exp(
+            found.log[2::2] - cells.log[1:-1]
+        )
         cells.log[1:-1] += np.log((sums + 4) / 6 * np.diff(grid.edges))
         cells.trusted[[0, -1]] = False
         if len(grid.limit_columns):
@@ -256,6 +262,15 @@ def compare_many(
         before = _searched(prior, own, grids, _estimate_jointly(prior, own, grids, effort), rng)
     sizes = len(posterior.values) / 4, len(prior.values)
     return {
-        i: Comparison(grids[i], after[i], before[i], after[i].over(before[i]), sizes, "lines", True, fixed_grid=True)
+        i: Comparison(
+            grids[i],
+            after[i],
+            before[i],
+            after[i].over(before[i]),
+            sizes,
+            "lines",
+            True,
+            fixed_grid=True,
+        )
         for i in after.keys() & before.keys()
     }

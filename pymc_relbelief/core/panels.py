@@ -156,9 +156,9 @@ def fit_panels(
         # The panel holds the draw, however narrow its peak.
         share[(np.abs(middle) <= half) & (splits < MAX_SPLITS)] = 1
         mass_error = _fit_error(drawn)
-        rough = (np.minimum(mass_error, np.where(splits < MAX_SPLITS, 1e3, 10)) * share > MASS_TOLERANCE) | (
-            (top - drawn.min(axis=0) > MAX_RISE) & (share > TAIL_TOLERANCE)
-        )
+        rough = (
+            np.minimum(mass_error, np.where(splits < MAX_SPLITS, 1e3, 10)) * share > MASS_TOLERANCE
+        ) | ((top - drawn.min(axis=0) > MAX_RISE) & (share > TAIL_TOLERANCE))
 
         error = mass_error if tilt is None else _fit_error(log_density)
         depth = np.maximum(baseline - top, 0)

@@ -92,7 +92,9 @@ class Bundle:
     def levels(self, path: Array, positions: Array) -> Array:
         """Return the level alone."""
         self.glances += positions.size
-        parts = [self.law.quantity(at).reshape(shape) for at, shape in self._chunks(path, positions)]
+        parts = [
+            self.law.quantity(at).reshape(shape) for at, shape in self._chunks(path, positions)
+        ]
         return self.support.level(np.concatenate(parts, axis=1))
 
     def guards(self, path: Array, positions: Array) -> Array:
@@ -213,7 +215,11 @@ def rays(law: ScalarLaw, valley: Valley) -> Paths:
     rank = len(valley.normals)
     rate = (2 * rank) ** -0.5  # a unit of position is then about a standard deviation
     return Paths(
-        lambda _, points: rate * valley.offsets(law, points), "rays", rate, rank * rate, valley=valley
+        lambda _, points: rate * valley.offsets(law, points),
+        "rays",
+        rate,
+        rank * rate,
+        valley=valley,
     )
 
 
@@ -234,7 +240,9 @@ def regression_lines(law: ScalarLaw, values: Array | None = None) -> Paths:
     count = len(law.values) if law.draws.chains else min(len(law.values), FITTING_DRAWS)
     points = law.draws.points[:count]
     scores = np.empty(count)
-    scores[np.argsort((law.values if values is None else values)[:count])] = special.ndtri((np.arange(count) + 0.5) / count)
+    scores[np.argsort((law.values if values is None else values)[:count])] = special.ndtri(
+        (np.arange(count) + 0.5) / count
+    )
     scale = law.draws.scale
     centre = np.median(points[:: max(count // 200, 1)], axis=0)
     centred = points - centre

@@ -47,7 +47,12 @@ class _Attempt:
         sound = self.agrees and self.comparison.covered
         fine = self.found.fine
         coarse = self.comparison.fixed_grid and fine is not None and fine.is_coarse
-        return sound, self.found.resolved, (self.found.ranked or self.found.flat) and not coarse, -error
+        return (
+            sound,
+            self.found.resolved,
+            (self.found.ranked or self.found.flat) and not coarse,
+            -error,
+        )
 
 
 def settle(

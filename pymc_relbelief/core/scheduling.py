@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from pymc_relbelief.core.assess import Laws, assess
+from pymc_relbelief.core.assess import Ground, assess
 from pymc_relbelief.core.belief import Belief, Question
 from pymc_relbelief.core.conclusion import Comparison
 from pymc_relbelief.core.effort import MAX_SLACK, Effort
@@ -64,11 +64,12 @@ def assess_elements(
         effort, slack = Effort(target_mcse / 1.6, np.inf), 1.0
     non_centred, redrawn = cache(subject.non_centred), cache(subject.redrawn_prior)
 
+    terrains = [Terrain(law.density, law.draws, rng) for law in laws]
+
     @cache
-    def terrains() -> tuple[Terrain, Terrain]:
-        # A hierarchical prior is a funnel unless it is non-centred.
-        prior = non_centred(1) or laws[1]
-        return Terrain(laws[0].density, laws[0].draws, rng), Terrain(prior.density, prior.draws, rng)
+    def standardised(which: int) -> tuple[Law, Terrain] | None:
+        law = non_centred(which)
+        return law and (law, Terrain(law.density, law.draws, rng))
 
     problems = []
     for index, (layout, question) in enumerate(zip(layouts, questions, strict=True)):
@@ -89,18 +90,19 @@ def assess_elements(
     def routes(index: int, layout: Layout, problem: Problem) -> Iterator[Comparison]:
         if index in together:
             yield together.pop(index)
-        prior = non_centred(1) or laws[1]
-        pair = laws[0].element(index), prior.element(index)
 
-        def other_laws() -> Laws | None:
-            other = non_centred(0)
-            return other and (other.element(index), pair[1])
+        def other_ground(which: int) -> Ground | None:
+            found = standardised(which)
+            return found and (found[0].element(index), found[1])
 
+        grounds = [
+            (law.element(index), terrain) for law, terrain in zip(laws, terrains, strict=True)
+        ]
         budget = Effort(effort.target_mcse * slack, each, slack)
-        on_paths = partial(assess, pair, terrains(), layout, problem.asked)
-        yield (first := on_paths(budget, rng, other_laws))
+        on_paths = partial(assess, grounds, other_ground, layout, problem.asked)
+        yield (first := on_paths(budget, rng))
         if layout.smooth and (slack > 1 or not first.by_frames):
-            yield on_paths(Effort(effort.target_mcse, effort.work), rng, other_laws, True)
+            yield on_paths(Effort(effort.target_mcse, effort.work), rng, True)
         rows = (replace(d, values=d.values[None]) for d in (problem.posterior, problem.prior))
         yield from compare_draws(*rows, [layout], [problem.asked], rng)
 

@@ -50,7 +50,11 @@ class Separation:
         shared = np.setdiff1d(np.flatnonzero(law.density.continuous), self.coordinates)
         if not len(shared):
             return np.zeros(len(elements), bool)
-        axes, factors, summands = self.coordinates[elements], self.factors[elements], law.density.factors
+        axes, factors, summands = (
+            self.coordinates[elements],
+            self.factors[elements],
+            law.density.factors,
+        )
 
         def heights(points: Array) -> Array:
             landed, step = points.copy(), 1e-4 * law.draws.scale[axes]

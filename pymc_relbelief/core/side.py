@@ -9,6 +9,7 @@ import numpy as np
 
 from pymc_relbelief.core.aiming import Target, aim
 from pymc_relbelief.core.conditioning import (
+    CURVE_WEIGHT,
     Goal,
     OnPaths,
     Pilot,
@@ -34,6 +35,7 @@ POINT_WEIGHT = 0.02  # in the choice of paths for the curve, since a point then 
 FAR = 2.0  # standard deviations
 MAX_AIMED_VARIANCE = 0.7  # beyond this, the terms may be missing where the mass lies
 NOISY_DIMENSION = 100  # coordinates times slack, from which a regression on the draws is noisy
+ROUGH_VARIANCE = 2.0  # of the terms, with which ten thousand paths leave an error of 0.015
 DOMINANT = np.log(5.0)  # a way to a bound that finds this much more mass is the only true one
 MAX_COPIES = 6  # of each draw, moved on by MCMC; pulling draws costs less than more of them
 MAX_MULTIPLIED = 1.5e6  # evaluations for the paths through all the draws: half a second
@@ -46,8 +48,8 @@ class Side:
     def __init__(
         self,
         law: ScalarLaw,
-        bound_law: ScalarLaw,
         terrain: Terrain,
+        bound_law: ScalarLaw,
         grid: Grid,
         layout: Layout,
         effort: Effort,
@@ -64,6 +66,7 @@ class Side:
         self._pilots: dict[str, Pilot | None] = {}  # on the present grid
         self._cut_short = False  # whether the point's lines were, in the hope of aimed paths
         self._unmixed = False  # whether pulled draws have failed in a way that would recur
+        self._counted = count(law.values, law.draws.chains, grid)
         self._levels = grid.support.level(law.values)
         distances = [Target(law, grid.support, level).distance for level in grid.focus]
         distance = min(np.nan_to_num(np.abs(distances), posinf=0), default=0.0)
@@ -91,13 +94,22 @@ class Side:
     @property
     def _aimed_mcse(self) -> float:
         """The error above which paths are aimed. Far lines have skewed terms, which mislead."""
-        return 0.4 * self.effort.poor_mcse
+        return 0.47 * self.effort.poor_mcse
 
     @property
     def evaluations(self) -> float:
         """How many evaluations the chosen paths take for each draw."""
         pilots = filter(None, self._pilots.values())
         return max((each.evaluations / len(each.terms.values) for each in pilots), default=1.0)
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether the pilots foretell a large error, at the hypothesis or along the curve."""
+        return any(
+            max(key / pilot.goal.key_weight, curve / CURVE_WEIGHT) > ROUGH_VARIANCE
+            for pilot in filter(None, self._pilots.values())
+            for key, curve in [pilot.goal.variances(pilot.terms)]
+        )
 
     def evaluations_for(self, source: Source) -> float:
         """Return the evaluations that a piloted source takes for each draw."""
@@ -119,10 +131,11 @@ class Side:
         if grid is not self.grid:
             self.grid = self.families.grid = grid
             self._pilots.clear()
+            self._counted = count(self.law.values, self.law.draws.chains, grid)
         law, self.covered = self.law, True
         self._chosen.pop("point", None)
         goal = Goal([] if grid.bound_side else grid.null_columns, grid.bulk_columns)
-        estimate = count(law.values, law.draws.chains, grid)
+        estimate = self._counted
         if self.layout.has_masses and (pilot := self._pilot("integers", self._integers(), goal)):
             estimate = self._refine(pilot, rough).improved_by(estimate)
         if grid.bound_side and (pilot := self._to_bound()):
@@ -161,7 +174,9 @@ class Side:
         law = pilot.source.law if isinstance(pilot.source, OnPaths) else self.law
         if rough:
             return average(pilot.terms, law.order()[: len(pilot.terms.values)], law.draws.chains)
-        effort = replace(self.effort, work=share * self.effort.work, turns=self.families.survey.turns)
+        effort = replace(
+            self.effort, work=share * self.effort.work, turns=self.families.survey.turns
+        )
         return refine(law, pilot, effort, give_up or self._hopeless)
 
     def _to_bound(self) -> Pilot | None:
@@ -264,7 +279,9 @@ class Side:
     def _covers(self, level: float, source: Source, log_scale: float = 0.0) -> bool:
         if not isinstance(source, OnPaths):
             return True  # a sum over integers leaves none out
-        extremes = None if self.grid.bound_side else self.families.survey.extremes()
+        extremes = (
+            None if self.grid.bound_side or np.isinf(log_scale) else self.families.survey.extremes()
+        )
         other = extremes and self.families.source(self.law, extremes)
         return covers(source, level, other, self.rng, log_scale)
 

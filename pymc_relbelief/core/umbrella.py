@@ -103,7 +103,9 @@ def _scalar(mass: Normalizer, rng: np.random.Generator) -> Estimate:
     return scalar_estimate(mass.log, mass.mcse, mass.trusted, rng)
 
 
-def _modes(density: Density, starts: Array, rng: np.random.Generator) -> list[tuple[Density, Array]]:
+def _modes(
+    density: Density, starts: Array, rng: np.random.Generator
+) -> list[tuple[Density, Array]]:
     """Return the density within each of the chains' modes, with points there; none if it has one.
 
     How many chains ended in a mode says little of its mass, so each is weighed by itself.
@@ -168,9 +170,15 @@ def _anneal(
             if len(variances) == MAX_PILOTS or stalled or not distances.any():
                 break
             # The factor is not known yet. An infinite one spares the searches that need it.
-            if pilot and pilot.variance < ARRIVED and (not audit or audit(pilot.source, np.inf)):
+            if pilot and _arrived(variances) and (not audit or audit(pilot.source, np.inf)):
                 break
     return replace(moved, density=density), tilt, scattered
+
+
+def _arrived(variances: list[float]) -> bool:
+    """Whether the terms' variance is small, or is fair and no longer falls fast."""
+    previous, last = [np.inf, *variances][-2:]
+    return last < ARRIVED / 3 or previous / 2 < last < ARRIVED
 
 
 def _penalty(distance: PointFunction, strength: float, level: Array) -> Array:

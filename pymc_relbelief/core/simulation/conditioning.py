@@ -190,7 +190,9 @@ def cross(evaluate: PathFunction, count: int, levels: Array, sharp: bool = False
     panels = fit_panels(evaluate, count, reach)
     panels = resolve_levels(panels, lambda path, positions: evaluate(path, positions)[1], reach)
     if sharp:
-        at_nodes, _ = evaluate(panels.path, panels.middle + panels.half_width * GAUSS_NODES[:, None])
+        at_nodes, _ = evaluate(
+            panels.path, panels.middle + panels.half_width * GAUSS_NODES[:, None]
+        )
         log_mass = special.logsumexp(at_nodes, 0, GAUSS_WEIGHTS[:, None] * panels.half_width)
         panels = replace(panels, log_mass=log_mass)
     found = level_points(panels, count, levels)

@@ -109,7 +109,9 @@ class Refits:
         law = law_of(slice(None))
         each = [law_of(slice(start, start + count)) for start in range(0, len(points), count)]
         rows = np.arange(count)
-        steps = np.concatenate([regression_lines(one).steps(rows, one.draws.points) for one in each])
+        steps = np.concatenate(
+            [regression_lines(one).steps(rows, one.draws.points) for one in each]
+        )
         families = [Paths(lambda draws, _: steps[draws])]
         families += other_paths(law, self._scale, wanted[group], self._rng)
 
