@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import xarray as xr
+from scipy.stats import norm
 
 import pymc_relbelief as rb
 
@@ -43,6 +44,27 @@ def exact_fit(seed=0, **laws):
             values = law.rvs((4000, *shape), random_state=rng)
         draws[name] = values.reshape(4, 1000, *values.shape[1:])
     return container(posterior=draws)
+
+
+def on_grid(grid, weights):
+    """Return a function that draws from weights on a fine, even grid."""
+
+    def draw(rng, count):
+        jitter = rng.uniform(-0.5, 0.5, count) * (grid[1] - grid[0])
+        return rng.choice(grid, count, p=weights / weights.sum()) + jitter
+
+    return draw
+
+
+def normal_means(y, se, prior_sd=1):
+    """With t ~ N(0, prior_sd) and y ~ N(t, se), return t, (draws, model) and the posterior."""
+    y, se = np.array(y, float), np.array(se, float)
+    with pm.Model() as model:
+        t = pm.Normal("t", 0, prior_sd, shape=y.shape)
+        pm.Normal("y", t, se, observed=y)
+    variance = 1 / (prior_sd**-2 + se**-2) + 0 * y
+    posterior = norm(variance * y / se**2, variance**0.5)
+    return t, (exact_fit(t=posterior), model), posterior
 
 
 def assess(idata, model, var_names="lam", function=rb.relative_belief, **kwargs):

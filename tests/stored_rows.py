@@ -134,7 +134,9 @@ def every_shape():
         normal_row("no hypothesis", ref=None),
         Row(
             "withheld",
-            Belief(Evidence(), Inferences(), nothing, (), Region(), "draws", "few_prior_draws", "ok"),
+            Belief(
+                Evidence(), Inferences(), nothing, (), Region(), "draws", "few_prior_draws", "ok"
+            ),
             question(),
             "continuous",
         ),

@@ -231,13 +231,14 @@ class _Job:
         for element, layout, question, belief in zip(
             elements, layouts, questions, beliefs, strict=True
         ):
-            own = "discrete" if kind == "continuous" and layout and not layout.smooth else kind
+            own: Any = "discrete" if kind == "continuous" and layout and not layout.smooth else kind
+            own = "distance" if self.request.distance else own
             note = write_note(belief.remarks)
             if needed := belief.prior_draws_needed:
                 note = f"About {needed:,} prior draws are needed; there are {prior_size:,}. {note}"
             rows.append(
                 Row(
-                    element.label, belief, question, "distance" if self.request.distance else own,
+                    element.label, belief, question, own,
                     note=note.strip(), var_name=element.var_name, selection=element.selection,
                 )
             )  # fmt: skip

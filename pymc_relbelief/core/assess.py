@@ -19,6 +19,7 @@ Ground = tuple[ScalarLaw, Terrain]
 
 MAX_REGRIDS = 3  # which leave 1/216 of an interval around a jump
 MAX_WIDENING = 25  # of the curve's overhang, to about 60 standard deviations
+MAX_BEYOND = 0.01  # posterior mass past an end of the curve; the draws leave under 0.001 there
 NEW_NODES = np.arange(1, 6) / 6
 MAX_SPLIT = 300  # intervals at a time, over the root of the evaluations that a draw's paths take
 
@@ -118,6 +119,8 @@ def _open_sides(found: Conclusions, comparison: Comparison) -> tuple[bool, bool]
     open_ends = np.isnan(np.concatenate(ends)).any(axis=0)
     columns = comparison.grid.node_columns
     columns = columns if len(columns) else comparison.grid.item_columns
+    if found.fine is not None:
+        open_ends |= found.fine.mass[0, [0, -1]] > MAX_BEYOND
     if not open_ends.any():
         return False, False
     outermost = comparison.ratio[columns[[0, -1]]]

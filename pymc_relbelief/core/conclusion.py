@@ -95,6 +95,7 @@ def conclude(comparison: Comparison, question: Question) -> Conclusions:
         return join(intervals, _item_pieces(grid, inside, fine, open_ends), content)
 
     plausible = 1 - ranking.mass_below(np.zeros(len(ranking.mass)))
+    shifted = ranking.shifted(0.0, float(np.median(_bias(known)))) if len(known.log) else 0.0
     best = _estimate(grid, items, fine, open_ends)
     estimate, lrse_status = best[:4], best[4]
     strength = _strength(comparison, question, evidence, null, ranking, unresolved)
@@ -105,7 +106,7 @@ def conclude(comparison: Comparison, question: Question) -> Conclusions:
         *strength,
         *estimate,
         min(max(float(plausible[0]), 0.0), 1.0),
-        float(np.hypot(spread(plausible), unresolved.sum() / 2 + 1e-10)),
+        float(np.linalg.norm([spread(plausible), unresolved.sum() / 2 + 1e-10, shifted])),
     )
     return replace(
         found,
@@ -115,6 +116,11 @@ def conclude(comparison: Comparison, question: Question) -> Conclusions:
         plausible=region(0.0, inferences.plausible_prob),
         lrse_status=lrse_status,
     )
+
+
+def _bias(estimate: Estimate) -> Array:
+    """Return the part of the errors that the replicates do not carry, as that of smoothing."""
+    return np.sqrt(np.maximum(estimate.mcse**2 - np.mean(estimate.noise**2, axis=0), 0))
 
 
 def _curve(comparison: Comparison, fine: FineCurve | None) -> Curve:
@@ -191,7 +197,10 @@ def _strength(
     rows = ranking.mass_below(thresholds)
     unknown = min(unresolved.sum(), ceiling) / 2
     relative = null.mcse[0] * rows[0] if rows[0] < 0.01 else 0
-    error = np.hypot(max(spread(rows), relative), unknown)
+    bias = _bias(null)[0]
+    error = np.linalg.norm(
+        [max(spread(rows), relative), unknown, ranking.shifted(thresholds[0], bias)]
+    )
     return float(min(rows[0], ceiling)), float(max(error, 1e-9 * rows[0]))
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from scipy import special
 
 from pymc_relbelief.core.conditioning import OnPaths
-from pymc_relbelief.core.laws import Array
+from pymc_relbelief.core.laws import Array, ScalarLaw
 from pymc_relbelief.core.scouts import find_rivals
+from pymc_relbelief.core.valley import Valley, nearest
 
 LANDINGS = 48
 OTHER_PATHS = 64
@@ -32,7 +33,7 @@ def covers(
     While draws are still being pulled that factor is infinite, and only rays are searched.
     """
     provisional = np.isinf(log_scale)
-    if provisional and source.paths.valley is None:
+    if provisional and not source.paths.valleys:
         return True
     rows = source.law.order()[:LANDINGS]
     owners, points, logs = source.landings(rows, level)
@@ -52,15 +53,32 @@ def covers(
             return huge(at)
         # Pulled draws are at the level already. What they miss lies outside their range.
         draws = source.law.draws
-        low, high = draws.points.min(axis=0) - draws.scale, draws.points.max(axis=0) + draws.scale
+        low, high = np.quantile(draws.points, [0.002, 0.998], axis=0) + np.outer(
+            [-1, 1], draws.scale
+        )
         return np.any((at < low) | (at > high), axis=1)
 
     rivals = landed[:0] if provisional else find_rivals(source.law, landed, rng)[:LANDINGS]
     if len(rivals) and unseen(rivals).any():
         return False
-    if source.paths.valley is not None:
-        turned = _turn(source, source.law.draws.points[rows[owners[picks]]], landed, rng)
-        return bool(huge(turned).mean() <= 2 * MAX_HIDDEN)
+    if valleys := source.paths.valleys:
+        origins, own = (
+            source.law.draws.points[rows[owners[picks]]],
+            nearest(source.law, valleys, landed),
+        )
+        turned = [
+            _turn(source.law, valleys[k], origins[own == k], landed[own == k], rng)
+            for k in set(own)
+        ]
+        # A branch in which no path landed must have next to no density. Pulled draws start in each.
+        for index in () if source.tilt else set(range(len(valleys))) - set(own):
+            heights = [
+                source.law.density.log(each)
+                for each in (valleys[index].feet(source.law, landed), landed)
+            ]
+            if np.median(np.subtract(*heights)) > np.log(MAX_HIDDEN / 10):
+                return False
+        return bool(huge(np.concatenate(turned)).mean() <= 2 * MAX_HIDDEN)
     if other is None:
         return True
     rows = other.law.order()[: max(OTHER_PATHS // other.paths.per_draw, 4)]
@@ -70,13 +88,13 @@ def covers(
     return not len(large) or bool(shares[large] @ unseen(points[large]) <= MAX_HIDDEN)
 
 
-def _turn(source: OnPaths, origins: Array, landed: Array, rng: np.random.Generator) -> Array:
+def _turn(
+    law: ScalarLaw, valley: Valley, origins: Array, landed: Array, rng: np.random.Generator
+) -> Array:
     """Turn rays about their feet by Metropolis moves within the level; return their new origins.
 
     Close to a valley every direction matters, though the draws may all lie to one side of it.
     """
-    law, valley = source.law, source.paths.valley
-    assert valley is not None
     offsets, rank = valley.offsets(law, origins), len(valley.normals)
     feet, lengths = origins - offsets, np.linalg.norm(offsets, axis=1, keepdims=True)
     offsets, gaps = landed - feet, valley.gaps(law, landed)

@@ -26,6 +26,7 @@ STEEP_MISFIT = 0.25
 PROMISING = (
     3.0  # nats below the peak from which an interval that is not known may hold a higher one
 )
+WIDE = 0.15  # posterior mass; the first nodes leave at most 0.1 between them
 MAX_UNKNOWN = 0.02  # posterior mass at which the curve may be left without values
 SLIGHT = 5e-4  # posterior mass that is not worth more nodes
 
@@ -55,9 +56,9 @@ class FineCurve:
         values, known = values[keep], self.known[keep]
         log_rb, mcse = (np.where(known, each[keep], np.nan) for each in (self.log_rb[0], self.mcse))
         log_density = self.log_density[keep] + np.log(grid.support.slope(values))
-        densities = np.exp(log_density - self.log_rb[0, keep]), np.exp(log_density)
-        densities = np.where(self.log_rb[0, keep] > NONE, densities, [[np.nan], [0]])
-        return Curve(values, log_rb, mcse, *densities, np.zeros(len(values), bool))
+        filled = self.log_rb[0, keep]
+        prior = np.where(filled > NONE, np.exp(log_density - filled), np.nan)
+        return Curve(values, log_rb, mcse, prior, np.exp(log_density), np.zeros(len(values), bool))
 
 
 def replicates(estimate: Estimate) -> Array:
@@ -126,6 +127,8 @@ def interpolate(
     bends = np.abs(np.diff(log_density[:-1].reshape(-1, SUBCELLS), 2)).max(axis=1)
     aliased = steep & (np.abs(excess[0] - excess[1]) > chance + STEEP_MISFIT + bends / 4)
     excess[:, steep] = 0
+    # A spike within one interval is no fault of the densities, but a run of misfits is.
+    log_excess = ndimage.median_filter(excess, (1, 5), mode="mirror") @ members.T[1:-1]
     unexplained = np.maximum(np.abs(excess[0] - excess[1]) - chance, 0)
     # Noise at the nodes passes for a fourth difference, of 0.4 times its size.
     excused = np.minimum(1.5 * magnified, 5 * between_noise)
@@ -134,7 +137,12 @@ def interpolate(
     broken = ~paired | aliased | (misfit > 0)
     # Skewed noise now and then passes for structure, which more nodes would not mend.
     plain = ~paired | aliased | (misfit > 4 * between_noise)
-    doubt = np.copysign(np.hypot(doubt, unexplained[:, None] * 6 * STEPS * (1 - STEPS)), doubt)
+    # A cubic may be lucky in its own differences, though its neighbours show the curve to be rough.
+    own = np.where(broken, 0, np.abs(doubt).max(axis=1)) / widths**2
+    nearby = np.maximum(np.append(own[1:], 0), np.append(0, own[:-1])) * widths**2 / 2
+    nearby = np.minimum(nearby, ndimage.maximum_filter1d(own * widths**2, 3) / 2)
+    bump = np.hypot(1.5 * unexplained, nearby)[:, None] * 4 * STEPS * (1 - STEPS)
+    doubt = np.copysign(np.maximum(np.abs(doubt), bump), doubt)
     fine[-1, :-1] = fine[0, :-1] + doubt.ravel() + SAG
     mcse = np.sqrt(np.mean((fine[1:-1] - fine[0]) ** 2, axis=0))
     mcse = np.hypot(np.maximum(np.interp(levels, nodes, noise), mcse), fine[-1] - fine[0])
@@ -143,9 +151,8 @@ def interpolate(
     promising = np.zeros(len(widths), bool)
     if broken.any():
         # A node between two such intervals may lie on the very jump.
-        usable = usable & ~(np.append(broken, True) & np.append(True, broken))
-        if usable.sum() < 6:
-            return None
+        if not broken.all():
+            usable = usable & ~(np.append(broken, True) & np.append(True, broken))
         known = np.append(np.where(STEPS, ~broken[:, None], usable[:-1, None]), usable[-1])
         means = _means(after.over(before), before.trusted, nodes, rows, usable)
         filled = np.column_stack([np.repeat(means, SUBCELLS, axis=1), means[:, -1]])
@@ -165,7 +172,10 @@ def interpolate(
         mcse[:-1] = np.where(
             np.repeat(promising, SUBCELLS) & ~known[:-1], PROMISING / 2, mcse[:-1] * known[:-1]
         )
-        unranked = float(between[0, 1:-1][broken & ~before.trusted].sum())
+        # An interval with much of the mass is too wide to be ranked by its mean.
+        unranked = float(
+            between[0, 1:-1] @ (broken & (~before.trusted | (between[0, 1:-1] > WIDE)))
+        )
 
     mass = np.empty((len(between), len(levels) + 1))
     mass[:, 1:-1] = np.repeat(between[:, 1:-1], SUBCELLS, axis=1)
@@ -191,8 +201,6 @@ def interpolate(
         held.sum() - between[0, 1:-1] @ (lumpy & ~plain) > MAX_UNKNOWN or promising.any()
     )
     ends = _end(grid, -1, nodes[0], empty[0], mass), _end(grid, 1, nodes[-1], empty[-1], mass)
-    # A spike within one interval is no fault of the densities at the nodes.
-    log_excess = ndimage.median_filter(excess, (1, 5), mode="mirror") @ members.T[1:-1]
     return FineCurve(
         levels,
         fine,

@@ -50,39 +50,39 @@ def _limit(probes: Estimate) -> Estimate | None:
 
 
 def _bound_point(grid: Grid, ratio: Estimate, posterior: Estimate, prior: Estimate) -> Evidence:
-    """Bound RB at a point beyond the resolved nodes of one law, whose density falls out there.
-
-    RB must fall, or rise, all the way to its last nodes as well.
-    """
-    nodes = ratio[grid.node_columns]
+    """Bound RB at a point beyond the resolved nodes of one law, whose density falls out there."""
+    nodes, level = ratio[grid.node_columns], grid.focus[-1]
     known = np.flatnonzero(nodes.trusted & (nodes.mcse < MAX_MCSE))
-    level, column = grid.focus[-1], grid.limit_columns[-1]
     if len(known) < 6 or grid.node_levels[known[0]] <= level <= grid.node_levels[known[-1]]:
         return Evidence()
     side = -1 if level < grid.node_levels[known[0]] else 1
-    known = known[::-side]
-    outer, margin = nodes.log[known[0]], 4 * nodes.mcse[known[0]]
-    # How far the other law falls between the last node and the point.
-    density = np.zeros(len(prior.log))
-    narrow = grid.node_columns[grid.node_columns < grid.cells]
-    density[narrow] = np.log(grid.edges[narrow] - grid.edges[narrow - 1])
-    ends = [grid.node_columns[known[0]], column]
-    falls = [-np.diff(each.log[ends] - density[ends])[0] for each in (posterior, prior)]
-    beyond = np.exp(posterior.log[: grid.cells])
-    beyond = beyond[side * np.append(grid.edges, np.inf) > side * grid.node_levels[known[0]]].sum()
-    if not posterior.trusted[column] and beyond < TAIL and outer + margin < nodes.log[known].max():
-        falling = outer + margin / 2 < nodes.log[known[5]]
-        if falling or (prior.trusted[column] and not grid.bound_side):
-            ceiling = outer + margin + (0 if falling else max(falls[1], 0) + 4 * prior.mcse[column])
-            return Evidence(log_rb_upper=float(ceiling))
-    if (
-        posterior.trusted[column]
-        and outer - margin / 2 > nodes.log[known[5]]
-        and not grid.bound_side
-    ):
-        floor = outer - margin - max(falls[0], 0) - 4 * posterior.mcse[column]
-        return Evidence(log_rb_lower=float(floor))
+    outer, inner = known[::-side][[0, 5]]
+    margin, column = 4 * nodes.mcse[outer], grid.node_columns[outer]
+    beyond = side * (np.append(grid.edges, np.inf) - grid.node_levels[outer]) > 0
+    tails = [np.exp(each.log[: grid.cells][beyond]).sum() < TAIL for each in (posterior, prior)]
+    if grid.bound_side:  # both densities may vanish there, so it is RB that must go on falling
+        falling = tails[0] and nodes.log[outer] + margin / 2 < nodes.log[inner]
+        return Evidence(log_rb_upper=float(nodes.log[outer] + margin) if falling else np.nan)
+    if column < grid.cells:
+        return Evidence()
+    if tails[0] and np.isfinite(floor := _least_density(grid, prior, level)):
+        return Evidence(log_rb_upper=float(posterior.log[column] + margin - floor))
+    if tails[1] and np.isfinite(floor := _least_density(grid, posterior, level)):
+        return Evidence(log_rb_lower=float(floor - prior.log[column] - margin))
     return Evidence()
+
+
+def _least_density(grid: Grid, estimate: Estimate, level: float) -> float:
+    """Return the lower of the log mean densities on the two sides of a level, less its error."""
+    reach, cells = np.ptp(grid.bulk), np.arange(1, grid.cells - 1)
+    middles, widths = (grid.edges[1:] + grid.edges[:-1]) / 2 - level, np.diff(grid.edges)
+    sides = np.array([(side * middles > 0) & (side * middles < reach) for side in (-1, 1)])
+    masses = estimate[cells].sums(sides)
+    return float(
+        np.min(masses.log - 4 * masses.mcse - np.log(sides @ widths))
+        if np.all(masses.mcse < MAX_MCSE)
+        else np.nan
+    )
 
 
 def _probability(masses: Estimate) -> tuple[Estimate, float, float]:

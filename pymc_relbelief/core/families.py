@@ -20,7 +20,7 @@ from pymc_relbelief.core.paths import (
     sheets,
 )
 from pymc_relbelief.core.terrain import Terrain
-from pymc_relbelief.core.valley import Valley, find_valley
+from pymc_relbelief.core.valley import Valley, find_valleys
 
 
 @dataclass
@@ -38,19 +38,19 @@ class Families:
     frames_only: bool  # whether single lines have failed an audit
 
     @cached_property
-    def valley(self) -> Valley | None:
-        """The set on which the quantity is at its bound, if it has one."""
+    def valleys(self) -> list[Valley]:
+        """The branches of the set on which the quantity is at its bound, if it has one."""
         support = self.grid.support
         finite = [side for side in (-1, 1) if np.isfinite(support.bound(side))]
         if not self.grid.bound_side and len(finite) != 1:
-            return None
+            return []
         side = self.grid.bound_side or finite[0]
-        return find_valley(self.bound_law, support.bound(side), side, self.rng)
+        return find_valleys(self.bound_law, support.bound(side), side, self.rng)
 
     @property
     def has_rays(self) -> bool:
         """Whether there is a valley that lines would pass by. They cross one of rank 1."""
-        return self.valley is not None and len(self.valley.normals) > 1
+        return bool(self.valleys) and len(self.valleys[0].normals) > 1
 
     @cached_property
     def survey(self) -> Survey:
@@ -104,9 +104,10 @@ class Families:
         """Return lines along the best axis, side by side across the next, if both matter."""
         axes = [each for each in self._axis_lines if each.axis is not None]
         inner = next((each for each in map(self.survey.checked, axes) if each.monotone), None)
-        if inner is None or len(axes) < 2:
+        outer = [each.axis for each in axes if inner and each.axis not in (None, inner.axis)]
+        if inner is None or not outer:
             return None
-        return sheets(self.law, inner, next(each.axis for each in axes if each.axis != inner.axis))
+        return sheets(self.law, inner, int(outer[0] or 0))
 
     def source(self, law: ScalarLaw, paths: Paths, tilt: PointFunction | None = None) -> OnPaths:
         """Follow paths over the whole grid."""
@@ -119,7 +120,7 @@ class Families:
         grid = self.grid
         within = side_of(grid.focus[0], -grid.bound_side) if grid.bound_side else (-np.inf, np.inf)
         for paths in self.lines(law):
-            yield paths and replace(self.source(law, paths, tilt), within=within)
+            yield replace(self.source(law, paths, tilt), within=within) if paths else None
         if law.quantity is self.bound_law.quantity and self.has_rays:
             yield replace(self.to_bound("rays", law, tilt)[0], within=within)
 
@@ -136,7 +137,7 @@ class Families:
         """
         law = law or self.law_for(way)
         if way == "rays":
-            families = [replace(rays(law, self.valley), monotone=True)] if self.valley else []
+            families = [rays(law, self.valleys)] if self.valleys else []
         elif way == "crossing":
             families = self._survey(law).frames
         else:

@@ -88,7 +88,7 @@ class Survey:
         faint = sizes[1] < typical * np.repeat(FLAT, count // 2)
         # A slope that is smooth passes near zero at a few points.
         flat, turning = np.any(sizes == 0) or faint.mean() > 0.01, np.mean(rising & falling)
-        usable = not flat and turning < FEW_TURN
+        usable = bool(not flat and turning < FEW_TURN)
         if not np.any(paths.rate):
             self.turns |= not usable
             self.varies |= bool(rising.any() and falling.any())

@@ -14,6 +14,9 @@ from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.ratio_fit import RatioFit, fit_ratios
 from pymc_relbelief.core.support import Support
 
+# Draws whose span gives a density, to one over their root. Autocorrelation may double that error.
+NEAREST = np.array([25, 100])
+
 
 def guess_support(posterior: Array, prior: Array, question: Question) -> Support:
     """Take 0, 1, -1 or the reference value as a bound where the draws crowd up to it."""
@@ -41,8 +44,9 @@ def compare_draws(
     layouts: Sequence[Layout],
     questions: Sequence[Question],
     rng: np.random.Generator,
+    strict: bool = False,
 ) -> Iterator[Comparison]:
-    """Yield each quantity's estimates."""
+    """Yield each quantity's estimates. Be `strict` where the model has shown the law to be odd."""
     grids = [
         layout.grid(question, narrow_cell=False)
         for layout, question in zip(layouts, questions, strict=True)
@@ -59,12 +63,32 @@ def compare_draws(
             estimates = after, before, after.over(before)
             if layout.smooth and not layout.is_event:
                 estimates = _with_continuous_part(estimates, rows, layout, grid, rng)
+        if _misfits(estimates, rows, grid, strict):
+            others = np.arange(len(estimates[2].log)) != grid.limit_columns[0]
+            estimates = *estimates[:2], estimates[2].trusted_only(others)
         # The bounds on unseen masses allow for the autocorrelation of usual chains.
         sizes = len(rows[0].values) / 4, len(rows[1].values)
         method = "series" if layout.smooth and not layout.is_event else "counts"
         needed = fit.prior_draws_needed if fit else _draws_needed(*estimates[:2], grid, sizes[1])
         # It answers only where there are draws, so there is nothing further out to search for.
         yield Comparison(grid, *estimates, sizes, method, True, True, needed)
+
+
+def _misfits(estimates: Sequence[Estimate], rows: list[Samples], grid: Grid, strict: bool) -> bool:
+    """Whether the draws nearest to a point hypothesis show a spike or a dip that the fit lacks."""
+    if grid.bound_side or not len(grid.limit_columns) or len(grid.item_columns):
+        return False
+    (column,), misfits = grid.limit_columns, []
+    for estimate, row in zip(estimates, rows, strict=False):
+        gaps = np.abs(grid.support.level(row.values) - grid.focus[0])
+        ranks = np.minimum(NEAREST, len(gaps) - 1)
+        widths = 2 * np.partition(gaps, ranks)[ranks]
+        misfit = np.log(ranks / len(gaps) / widths) - estimate.log[column]
+        # A wide window, in a tail, says nothing of the density at its middle.
+        misfits.append(np.where(widths < np.ptp(grid.bulk) / 8, misfit, 0))
+    # A pole that both laws share leaves their ratio smooth.
+    misfit = np.abs(misfits).max(axis=0) if strict else np.abs(np.subtract(*misfits))
+    return bool(np.any(misfit > (5 if strict else 10) / np.sqrt(NEAREST)))
 
 
 def _fit(

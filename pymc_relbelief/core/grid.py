@@ -200,7 +200,9 @@ def make_grid(
     elif len(atoms) and len(nodes):
         nodes = nodes[np.abs(nodes[:, None] - atoms).min(axis=1) > 1e-4 * spread]
     if point is not None:
-        half = max(1e-6 * spread, 1e-12 * abs(point))
+        # Far out, the density may fall by nats within a millionth of a standard deviation.
+        far = len(levels) and not levels[0] <= point <= levels[-1]
+        half = max((1e-8 if far else 1e-6) * spread, 1e-12 * abs(point))
         apart = np.abs(nodes - point) > np.where(
             np.isin(nodes, extra_nodes), 2 * half, 0.04 * spread
         )

@@ -32,7 +32,7 @@ def find_landmarks(draws: Draws, continuous: Array) -> tuple[Array, Array]:
             peaks = signal.find_peaks(padded, prominence=PROMINENCE)[0] - 1
             if len(peaks) > 1 or np.exp(heights[axis].max()) * ranges[axis] > NARROW:
                 for peak in peaks:
-                    axes += [axis] * len(FLANKS)
+                    axes += [int(axis)] * len(FLANKS)
                     values += [*_around(ordered[axis, ranks], heights[axis], peak)]
     return np.array(axes, int), np.array(values, float)
 

@@ -12,6 +12,7 @@ from pymc_relbelief.core.support import Support
 
 MAX_ATOMS = 2000
 MAX_UNVISITED_ATOMS = 200
+NEAR_BOUND = 1e-4  # of the draws' range: how far short the search for a bound may stop
 ROUNDING = 1e-14  # a few dozen roundings, as on the diagonal of a correlation matrix
 
 
@@ -73,6 +74,7 @@ def find_layout(
         return Layout(Support(), np.zeros(0), posterior, is_event=True)
     if posterior.min() < support.low or posterior.max() > support.high:
         support = Support()  # the search for its bounds stopped short
+    support = _snapped(support, question, posterior)
     if kind == "continuous":
         atoms, loose = _find_atoms(prior, posterior, prior_chains)
         if not len(atoms):
@@ -86,6 +88,17 @@ def find_layout(
             rest = rest if len(np.unique(rest)) > 50 else pooled
             return Layout(Support(), _merge(atoms), rest)
     return Layout(Support(), _discrete_values(posterior, prior, kind, question), np.zeros(0))
+
+
+def _snapped(support: Support, question: Question, posterior: Array) -> Support:
+    """Take a reference value just beyond a bound, as π is for an angle, to be the true bound."""
+    if question.hypothesis is None or not question.hypothesis.is_point:
+        return support
+    value = question.hypothesis.low
+    gap = max(support.low - value, value - support.high)
+    if not 0 < gap < NEAR_BOUND * np.ptp(posterior):
+        return support
+    return Support(min(support.low, value), max(support.high, value))
 
 
 def _find_atoms(prior: Array, posterior: Array, prior_chains: int) -> tuple[Array, float]:

@@ -246,7 +246,7 @@ def _fit_error(values: Array) -> Array:
 
 
 def _kink_error(size: Array) -> Array:
-    """Estimate what slowly falling Chebyshev coefficients leave out, as at a Laplace prior's peak."""
+    """Estimate what slowly falling coefficients leave out, as at a Laplace prior's peak."""
     last = size[-2] + size[-1]
     return last * np.minimum(15 * (last / (size[-4] + size[-3] + 1e-300)) ** 2, 5)
 

@@ -1,6 +1,6 @@
 """Families of paths through the draws, and the density and the quantity along them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -10,7 +10,7 @@ from scipy import special
 from pymc_relbelief.core.landmarks import FLANKS
 from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.support import Support
-from pymc_relbelief.core.valley import Valley
+from pymc_relbelief.core.valley import Valley, nearest
 
 FOLDS = 4
 MAX_AXES = 3
@@ -38,7 +38,7 @@ class Paths:
     monotone: bool = False  # whether the quantity was seen to be so along every path
     usable: bool = False  # and whether it was seen to be nowhere flat, and to turn on few
     centre: Array | None = None  # of the draws, for a frame of axes that favours the most extreme
-    valley: Valley | None = None  # that rays come out of
+    valleys: Sequence[Valley] = ()  # that rays come out of, one from each
     axis: int | None = None  # the coordinate that moves, if only one does
     # For a sheet: points -> the origins of `per_draw` lines for each, which pool their mass.
     lattice: PointFunction | None = None
@@ -115,6 +115,10 @@ class Bundle:
         share vanishes with its slope, so that its term stays bounded at a turn or a flat.
         """
         count = self.paths.per_draw
+        if self.paths.valleys:  # a point belongs to the nearest
+            return (
+                nearest(self.law, self.paths.valleys, self.points(path, positions)) == path % count
+            )
         frames = self.steps.reshape(-1, count, self.steps.shape[1])
         slopes, done = np.empty((count, len(path))), 0
         for points, (_, size) in self._chunks(path, positions[None]):
@@ -158,7 +162,7 @@ class Bundle:
         return np.take_along_axis(positions, nearest, axis=1).T
 
     def _chunks(self, path: Array, positions: Array) -> Iterator[tuple[Array, tuple[int, ...]]]:
-        """Yield the points, as many at a time as fit the cache, and the shape that they stand in."""
+        """Yield the points, as many at a time as fit the cache, and their arrangement."""
         dimension = self.origins.shape[1]
         size = max(2**18 // (len(positions) * dimension), 8)
         # NumPy is fast when the longest axis is the contiguous one.
@@ -210,17 +214,17 @@ def sheets(law: ScalarLaw, lines: Paths, axis: int) -> Paths:
     return replace(lines, steps=steps, kind="sheet", per_draw=SHEET_LINES, lattice=lattice)
 
 
-def rays(law: ScalarLaw, valley: Valley) -> Paths:
-    """Return rays out of the valley, which reach it from any number of dimensions."""
-    rank = len(valley.normals)
+def rays(law: ScalarLaw, valleys: Sequence[Valley]) -> Paths:
+    """Return rays out of each valley, which reach it from any number of dimensions."""
+    rank = len(valleys[0].normals)
     rate = (2 * rank) ** -0.5  # a unit of position is then about a standard deviation
-    return Paths(
-        lambda _, points: rate * valley.offsets(law, points),
-        "rays",
-        rate,
-        rank * rate,
-        valley=valley,
-    )
+
+    def steps(_: Array, points: Array) -> Array:
+        offsets = np.stack([valley.offsets(law, points) for valley in valleys], axis=1)
+        return rate * offsets.reshape(-1, points.shape[1])
+
+    count = len(valleys)
+    return Paths(steps, "rays", rate, rank * rate, count, monotone=count == 1, valleys=valleys)
 
 
 def dilation(law: ScalarLaw) -> Paths:

@@ -28,6 +28,12 @@ class Ranking:
         share /= self.rise[rows]
         return np.vecdot(share.clip(0, 1, out=share), self.mass[rows])
 
+    def shifted(self, threshold: float, error: float) -> float:
+        """Return the error of that probability for an error of the threshold, even near a peak."""
+        steps = np.array([0, -1, 1, -3, 3])
+        below = self.mass_below(threshold + error * steps, slice(1))
+        return float(np.max(np.abs(below[1:] - below[0]) / np.abs(steps[1:])))
+
     def threshold(self, content: float) -> tuple[float, float]:
         """Return the largest log RB with at least `content` at or above it, and that content."""
         order = np.argsort(self.low[0] + self.rise[0] / 2)

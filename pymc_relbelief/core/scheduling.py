@@ -11,7 +11,7 @@ from pymc_relbelief.core.belief import Belief, Question
 from pymc_relbelief.core.conclusion import Comparison
 from pymc_relbelief.core.effort import MAX_SLACK, Effort
 from pymc_relbelief.core.from_draws import compare_draws
-from pymc_relbelief.core.laws import Law, Samples
+from pymc_relbelief.core.laws import Law, Samples, ScalarLaw
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.many import compare_many
 from pymc_relbelief.core.pipeline import POOR_MCSE, Problem, settle
@@ -69,13 +69,16 @@ def assess_elements(
     @cache
     def standardised(which: int) -> tuple[Law, Terrain] | None:
         law = non_centred(which)
-        return law and (law, Terrain(law.density, law.draws, rng))
+        return (law, Terrain(law.density, law.draws, rng)) if law else None
+
+    def redrawn_element(index: int, seed: int) -> ScalarLaw:
+        return redrawn(seed).element(index)
 
     problems = []
     for index, (layout, question) in enumerate(zip(layouts, questions, strict=True)):
         draws = [Samples(law.values[:, index], law.draws.chains) for law in laws]
         singular = layout is not None and is_singular(
-            draws[1].values, layout, question, lambda seed, i=index: redrawn(seed).element(i)
+            draws[1].values, layout, question, partial(redrawn_element, index)
         )
         alone = len(laws[0].density.continuous) == 1
         problems.append(
@@ -103,8 +106,10 @@ def assess_elements(
         yield (first := on_paths(budget, rng))
         if layout.smooth and (slack > 1 or not first.by_frames):
             yield on_paths(Effort(effort.target_mcse, effort.work), rng, True)
-        rows = (replace(d, values=d.values[None]) for d in (problem.posterior, problem.prior))
-        yield from compare_draws(*rows, [layout], [problem.asked], rng)
+        after, before = (
+            replace(d, values=d.values[None]) for d in (problem.posterior, problem.prior)
+        )
+        yield from compare_draws(after, before, [layout], [problem.asked], rng, strict=True)
 
     for index, (layout, problem) in enumerate(zip(layouts, problems, strict=True)):
         if target_mcse is not None:

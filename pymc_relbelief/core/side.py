@@ -36,6 +36,7 @@ FAR = 2.0  # standard deviations
 MAX_AIMED_VARIANCE = 0.7  # beyond this, the terms may be missing where the mass lies
 NOISY_DIMENSION = 100  # coordinates times slack, from which a regression on the draws is noisy
 ROUGH_VARIANCE = 2.0  # of the terms, with which ten thousand paths leave an error of 0.015
+MAX_DISAGREEMENT = 4.0  # errors between two routes
 DOMINANT = np.log(5.0)  # a way to a bound that finds this much more mass is the only true one
 MAX_COPIES = 6  # of each draw, moved on by MCMC; pulling draws costs less than more of them
 MAX_MULTIPLIED = 1.5e6  # evaluations for the paths through all the draws: half a second
@@ -220,7 +221,9 @@ class Side:
         grid = self.grid.on_nodes(np.zeros(0), self.grid.bulk)
         settled = self.terrain.favourite == proven.kind and self.effort.slack > 2
         others = () if settled else (p for p in self.families.lines(self.law) if p is not proven)
-        sources = (p and replace(curve, paths=p, grid=grid) for p in chain([proven], others))
+        sources = (
+            replace(curve, paths=p, grid=grid) if p else None for p in chain([proven], others)
+        )
         pilot = self._pilot("point", sources, Goal(grid.null_columns))
         assert pilot is not None and isinstance(pilot.source, OnPaths)
         self.terrain.favourite = self.terrain.favourite or pilot.source.paths.kind
@@ -244,7 +247,7 @@ class Side:
         if grid.bound_side:
             assert self.way is not None
             level, law = grid.focus[-1], families.law_for(self.way)
-            destination = self._towards_bound(column)
+            destination, plain = self._towards_bound(column), estimate
             sources: Callable = partial(families.to_bound, self.way)
         else:
             level, law = grid.nearest(column, self._levels), self.law
@@ -252,12 +255,13 @@ class Side:
             sources = self._pulled_sources
             if grid.null_cells is None:
                 estimate = self._with_own_paths(estimate)
+            plain = estimate
             if target := self._target(level):
                 estimate = self._aim(estimate, target, column)
             estimate = self._on_sheets(estimate, column)
         remote = grid.is_remote(self._levels, column)
         if remote:
-            estimate = self._searched(estimate, level, column)
+            estimate = self._searched(estimate, plain, level, column)
         if self.covered:
             estimate = self._with_more_draws(estimate, column)
         # Among the draws of a quantity that turns, pulling is slow and gains little.
@@ -282,24 +286,30 @@ class Side:
         extremes = (
             None if self.grid.bound_side or np.isinf(log_scale) else self.families.survey.extremes()
         )
-        other = extremes and self.families.source(self.law, extremes)
+        other = self.families.source(self.law, extremes) if extremes else None
         return covers(source, level, other, self.rng, log_scale)
 
-    def _searched(self, estimate: Estimate, level: float, column: int) -> Estimate:
-        """Withdraw what rests on paths that miss some of the mass, and try paths that may not."""
+    def _searched(self, estimate: Estimate, plain: Estimate, level: float, column: int) -> Estimate:
+        """Withdraw what rests on paths that miss some of the mass, and try paths that may not.
+
+        `plain` is the estimate before any paths were aimed.
+        """
         source, grid = self._null_source, self.grid
-        if source is None or not estimate.trusted[column] or self._covers(level, source):
+        if source is None:
             return estimate
-        estimate = estimate.trusted_only(~grid.columns_towards(self._levels, level, column))
-        self.covered = False
+        if estimate.trusted[column]:
+            if self._covers(level, source):
+                return estimate
+            estimate = plain.trusted_only(~grid.columns_towards(self._levels, level, column))
+            self.covered = False
         if grid.bound_side or (extremes := self.families.survey.extremes()) is None:
             return estimate
         source = self.families.source(self.law, extremes)
-        pilot = best_pilot(self.law, [source], Goal([column]))
-        if pilot is None or not self._covers(level, source):
+        pilot = best_pilot(self.law, [source], Goal([column]), MAX_SLACK)
+        if pilot is None or pilot.variance > ROUGH_VARIANCE or not self._covers(level, source):
             return estimate
         self._chosen["point"], self.covered = source, True
-        return estimate.improved_by(self._refine(pilot))
+        return _merged(estimate, self._refine(pilot), column)
 
     def _with_more_draws(self, estimate: Estimate, column: int) -> Estimate:
         """Repeat the paths through more draws, where the quantity turns and a few times will do."""
@@ -335,14 +345,23 @@ class Side:
         if pilot is None or pilot.variance > MAX_AIMED_VARIANCE:
             return estimate
         self._chosen["point"] = source
-        return estimate.improved_by(self._refine(pilot))
+        return _merged(estimate, self._refine(pilot), column)
 
     def _towards_bound(self, column: int) -> Destination:
-        valley = None if self.way == "vanishing" else self.families.valley
-        power = 2 / valley.degree if valley else 2.0 if self.way == "crossing" else 1.0
+        valleys, law = (
+            [] if self.way == "vanishing" else self.families.valleys,
+            self.families.bound_law,
+        )
+        power = 2 / valleys[0].degree if valleys else 2.0 if self.way == "crossing" else 1.0
+        # Chains must start in every branch, however few draws are near it.
+        several = valleys if len(valleys) > 1 and self.way == "rays" else []
+        points = law.draws.thinned(4)
+        seeds = [points - 0.99 * valley.offsets(law, points) for valley in several]
         start, side = np.median(self._levels), self.grid.bound_side
         return Destination(
-            lambda level: np.exp(np.minimum(-side * power * (level - start), 600)), Goal([column])
+            lambda level: np.exp(np.minimum(-side * power * (level - start), 600)),
+            Goal([column]),
+            seeds=np.concatenate(seeds) if seeds else None,
         )
 
     def _aim(self, estimate: Estimate, target: Target, column: int) -> Estimate:
@@ -359,7 +378,7 @@ class Side:
             if pilot and pilot.variance < MAX_AIMED_VARIANCE * slack**0.5:
                 self.methods.append("aimed")
                 self._chosen["point"] = source
-                return estimate.improved_by(self._refine(pilot))
+                return _merged(estimate, self._refine(pilot), column)
         # The lines were cut short in the hope of better paths.
         near = estimate.trusted[column] and estimate.mcse[column] < 1.2 * self.effort.rough_mcse
         return self._with_point(estimate) if self._cut_short and not near else estimate
@@ -407,7 +426,17 @@ class Side:
             self._unmixed = destination.branches
             return estimate
         self.methods.append("umbrella")
-        return estimate.improved_by(pulled)
+        return _merged(estimate, pulled, column)
+
+
+def _merged(estimate: Estimate, moved: Estimate, column: int) -> Estimate:
+    """Take what paths that were made for one column have found, unless the first ones deny it.
+
+    Paths can only miss mass, so at that column it is the lower estimate that is in doubt.
+    """
+    gap = (estimate.log - moved.log) / np.hypot(estimate.mcse, moved.mcse)
+    denied = np.where(np.arange(len(gap)) == column, gap, np.abs(gap)) > MAX_DISAGREEMENT
+    return estimate.improved_by(moved.trusted_only(~(estimate.trusted & denied)))
 
 
 def _method(source: Source) -> str:

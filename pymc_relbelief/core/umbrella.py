@@ -25,7 +25,7 @@ from pymc_relbelief.core.terrain import Terrain
 CHAINS = 128
 DRAWS = 2048
 COPIES = 16  # of each chain's point, so that a mode with five chains can be told apart
-MAX_MODES = 6  # each takes a sampler and a bridge of its own
+MAX_MODES = 8  # each takes a sampler and a bridge of its own
 MAX_STAGES = 150
 MAX_PILOTS = 14
 ARRIVED = 0.7  # the variance of the terms at which the penalty is strong enough
@@ -45,6 +45,7 @@ class Destination:
     distance: PointFunction
     goal: Goal
     branches: bool = False  # whether it may lie in several places
+    seeds: Array | None = None  # points close to each of those places, where they are known
 
 
 def pull(
@@ -140,8 +141,11 @@ def _anneal(
     Also tell whether some chains were moved to another mode on the way.
     """
     points = law.draws.thinned(CHAINS)
+    if destination.seeds is not None:
+        points = np.resize(destination.seeds, points.shape) + 0.01 * (points - points.mean(axis=0))
+        points = np.where(law.density.continuous, points, np.round(points))
     distances = destination.distance(support.level(law.quantity(points)))
-    strength, step, scattered = 0.0, None, False
+    strength, step, scattered = 0.0, None, destination.seeds is not None
     variances: list[float] = []
     next_pilot = np.median(distances) / 4
     for _ in range(MAX_STAGES):

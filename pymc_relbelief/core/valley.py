@@ -1,6 +1,7 @@
 """The set on which a quantity is at its bound, as a distance is at 0, and the way to it."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +12,8 @@ from pymc_relbelief.core.support import climb
 ARRIVED = 1e-17  # a squared distance, relative to the typical one
 MAX_NEWTON_STEPS = 40
 MAX_AXIS_CHOICES = 12
+MAX_BRANCHES = 16  # each takes a ray through every draw
+MAX_FAILURES = 3  # descents that lead to no new branch, as where a corner stops Newton's method
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,14 @@ class Valley:
         """Return the vectors, within those flats, from the set to the points."""
         start = points - (points - self.point) @ self.normals.T @ self.normals
         return points - self.descend(law, start)
+
+    def feet(self, law: ScalarLaw, points: Array) -> Array:
+        """Return the points of the set that lie in the same flats as these."""
+        return points - self.offsets(law, points)
+
+    def holds(self, law: ScalarLaw, points: Array) -> Array:
+        """Mark the points that lie in this set."""
+        return np.linalg.norm(self.offsets(law, points), axis=1) < 1e-3 * self.scale
 
     def gaps(self, law: ScalarLaw, points: Array) -> Array:
         """Return the gaps to the bound as squared distances, in units of the typical one."""
@@ -68,11 +79,56 @@ class Valley:
         return points
 
 
-def find_valley(law: ScalarLaw, bound: float, side: int, rng: np.random.Generator) -> Valley | None:
-    """Find the set where the quantity equals its bound, if rays can cover it once over."""
+def nearest(law: ScalarLaw, valleys: Sequence[Valley], points: Array) -> Array:
+    """Return the index of the valley that is nearest to each point."""
+    return np.argmin(
+        [np.linalg.norm(each.offsets(law, points), axis=1) for each in valleys], axis=0
+    )
+
+
+def find_valleys(law: ScalarLaw, bound: float, side: int, rng: np.random.Generator) -> list[Valley]:
+    """Find the branches of the set where the quantity equals its bound; none if rays cannot serve.
+
+    Only those are kept that hold a share of the mass there.
+    """
     points = law.draws.thinned(48)
     gaps = np.abs(law.quantity(points) - bound)
-    point = points[np.argsort(gaps)[len(gaps) // 8]]
+    first = _valley_below(law, points[np.argsort(gaps)[len(gaps) // 8]], bound, side, rng)
+    if first is None:
+        return []
+    # Another branch may lie far from the draws, or mirror them.
+    reach = np.resize([1, 3, 10, 30], len(points))[:, None] * law.draws.scale
+    starts = np.vstack([points, -points[:8], points + reach * rng.normal(size=points.shape)])
+    starts = np.where(law.density.continuous, starts, np.resize(points, starts.shape))
+    valleys, failures = [first], 0
+    while len(starts) and failures < MAX_FAILURES:
+        ends = valleys[-1].descend(law, starts)
+        starts = ends[~np.any([each.holds(law, ends) for each in valleys], axis=0)]
+        starts = starts[np.argsort(first.gaps(law, starts))] if len(starts) else starts
+        while len(starts) and failures < MAX_FAILURES:
+            found, starts = _valley_below(law, starts[0], bound, side, rng), starts[1:]
+            if found and not any(each.holds(law, found.point[None])[0] for each in valleys):
+                valleys.append(found)
+                break
+            failures += 1
+        if len(valleys) > MAX_BRANCHES:
+            return []
+    if len(valleys) == 1:
+        return valleys
+    # The mass within a gap grows as this power of it, so the lowest power has all of the limit.
+    powers = np.array([len(each.normals) / each.degree for each in valleys])
+    heights = np.array([law.density.log(each.feet(law, points)).max() for each in valleys])
+    heights[powers > powers.min() + 0.1] = -np.inf
+    valleys = [each for each, at in zip(valleys, heights, strict=True) if at > heights.max() - 20]
+    return valleys if len({len(each.normals) for each in valleys}) == 1 else []
+
+
+def _valley_below(
+    law: ScalarLaw, point: Array, bound: float, side: int, rng: np.random.Generator
+) -> Valley | None:
+    """Go down from a point to the set where the quantity equals its bound, if rays can cover it."""
+    points = law.draws.thinned(48)
+    gaps = np.abs(law.quantity(points) - bound)
     for squared in (None, bound):
         point = climb(law, point, side, squared)
         if abs(law.quantity(point[None])[0] - bound) < 1e-15 * np.median(gaps):
@@ -83,6 +139,8 @@ def find_valley(law: ScalarLaw, bound: float, side: int, rng: np.random.Generato
     gradients = np.nan_to_num(law.quantity_gradient(nearby)[1], posinf=0, neginf=0)
     _, sizes, directions = np.linalg.svd(gradients, full_matrices=False)
     normals = directions[sizes > 1e-4 * sizes[0]]
+    if not len(normals):
+        return None
     offsets = (points - point) @ normals.T @ normals
     near, far = (np.abs(law.quantity(point + size * offsets) - bound) for size in (1e-3, 2e-3))
     degree = round(float(np.median(np.log2(far / near))), 2)
@@ -96,7 +154,7 @@ def find_valley(law: ScalarLaw, bound: float, side: int, rng: np.random.Generato
     choices = itertools.islice(itertools.combinations(relevant, len(normals)), MAX_AXIS_CHOICES)
     for flat in (normals, *(np.eye(len(point))[list(axes)] for axes in choices)):
         candidate = replace(valley, normals=flat)
-        feet = points - candidate.offsets(law, points)
+        feet = candidate.feet(law, points)
         if np.all(candidate.gaps(law, feet) < 10 * ARRIVED):
             if flat is normals and np.allclose(feet, points - offsets, 0, 1e-4 * scale):
                 return candidate

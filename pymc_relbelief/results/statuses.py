@@ -19,8 +19,8 @@ STATUSES = {
     "bound": Status(
         "The hypothesis lies beyond what could be resolved, so RB is withheld. "
         "log_rb_lower and log_rb_upper hold what is known.",
-        "Report the bound. For a value, pass the model, take more draws, or widen the hypothesis "
-        "with delta.",
+        "Report the bound, if there is one. For a value, pass the model, take more draws, or widen "
+        "the hypothesis with delta.",
     ),
     "singular": Status(
         "The prior density is infinite at the reference value, so RB at the point is withheld.",

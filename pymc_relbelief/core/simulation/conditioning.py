@@ -17,7 +17,7 @@ from pymc_relbelief.core.levels import resolve_levels
 from pymc_relbelief.core.panels import PathFunction, Reach, fit_panels
 from pymc_relbelief.core.paths import Paths, axis_lines, lines_to_bound, rays, regression_lines
 from pymc_relbelief.core.support import Support, find_supports
-from pymc_relbelief.core.valley import find_valley
+from pymc_relbelief.core.valley import find_valleys
 
 MIN_EFFECTIVE_POINTS = 20
 ROUNDING = 1e-14
@@ -168,8 +168,8 @@ def other_paths(
         bound = scale.support.bound(side)
         if np.any(side * values >= side * bound):
             lines = lines_to_bound(law, bound)
-            valley = None if lines else find_valley(law, bound, side, rng)
-            families += lines if valley is None else [rays(law, valley)]
+            valleys = [] if lines else find_valleys(law, bound, side, rng)
+            families += [rays(law, valleys[:1])] if valleys else lines
     return families
 
 
@@ -186,7 +186,7 @@ def cross(evaluate: PathFunction, count: int, levels: Array, sharp: bool = False
     With `sharp`, densities are evaluated afresh and not interpolated, so that ties can be told.
     """
     focus = levels[:, None] if len(levels) < 4 else np.zeros((0, 1))
-    reach = Reach(levels[0], levels[-1], focus, edges=levels)
+    reach = Reach(levels[0], levels[-1], focus, edges=levels, turns=False)
     panels = fit_panels(evaluate, count, reach)
     panels = resolve_levels(panels, lambda path, positions: evaluate(path, positions)[1], reach)
     if sharp:
