@@ -227,6 +227,8 @@ def share_inside(table, ends):
         overlap = np.maximum(np.minimum(table.high, high) - np.maximum(table.low, low), 0) / width
         slack = 1e-9 * (abs(table.middle) + width)
         whole = (table.middle >= low - slack) & (table.middle <= high + slack)
+        # A cell that a bound cuts short may have its middle outside the support.
+        whole |= overlap > 1e-6
         inside += np.where(table.stepped | (width == 0), whole, overlap)
     return np.minimum(inside, 1)
 

@@ -58,7 +58,7 @@ def assess(
             grid, after, before, after.over(before), sizes,
             "+".join(dict.fromkeys(posterior.methods + prior.methods)) or "counts",
             covered=posterior.covered and prior.covered,
-            by_frames=posterior.families.survey.turns and prior.families.survey.turns,
+            turns=(posterior.families.survey.turns, prior.families.survey.turns),
         )  # fmt: skip
 
     def finished(after: Estimate, before: Estimate) -> Comparison:

@@ -31,7 +31,8 @@ class Comparison:
     from_draws: bool = False  # whether it rests on no density
     prior_draws_needed: int = 0
     fixed_grid: bool = False  # whether another route would refine its grid
-    by_frames: bool = False  # whether frames were among the paths that the pilots chose from
+    # Whether the quantity was seen to turn or branch, under the posterior and under the prior.
+    turns: tuple[bool, bool] = (False, False)
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def conclude(comparison: Comparison, question: Question) -> Conclusions:
     """Return the evidence, the curve, and what follows from ranking values by their RB."""
     grid, ratio, posterior = comparison.grid, comparison.ratio, comparison.posterior
     evidence, null = weigh(grid, ratio, posterior, comparison.prior, comparison.effective_draws)
-    fine = interpolate(grid, ratio, posterior, comparison.prior)
+    fine = interpolate(grid, ratio, posterior, comparison.prior, any(comparison.turns))
     items = ratio[grid.item_columns]
     resolved = not question.hypothesis or not np.isnan(evidence.log_bf)
     regions = tuple(Region() for _ in question.ci_probs)
@@ -95,7 +96,9 @@ def conclude(comparison: Comparison, question: Question) -> Conclusions:
         return join(intervals, _item_pieces(grid, inside, fine, open_ends), content)
 
     plausible = 1 - ranking.mass_below(np.zeros(len(ranking.mass)))
-    shifted = ranking.shifted(0.0, float(np.median(_bias(known)))) if len(known.log) else 0.0
+    shifted = (
+        ranking.shifted(0.0, float(np.median(_bias(known, comparison)))) if len(known.log) else 0.0
+    )
     best = _estimate(grid, items, fine, open_ends)
     estimate, lrse_status = best[:4], best[4]
     strength = _strength(comparison, question, evidence, null, ranking, unresolved)
@@ -118,9 +121,10 @@ def conclude(comparison: Comparison, question: Question) -> Conclusions:
     )
 
 
-def _bias(estimate: Estimate) -> Array:
-    """Return the part of the errors that the replicates do not carry, as that of smoothing."""
-    return np.sqrt(np.maximum(estimate.mcse**2 - np.mean(estimate.noise**2, axis=0), 0))
+def _bias(estimate: Estimate, comparison: Comparison) -> Array:
+    """Return the part of the errors that comes from smoothing, which replicates do not carry."""
+    rest = np.maximum(estimate.mcse**2 - np.mean(estimate.noise**2, axis=0), 0)
+    return np.sqrt(rest) * comparison.from_draws
 
 
 def _curve(comparison: Comparison, fine: FineCurve | None) -> Curve:
@@ -190,14 +194,13 @@ def _strength(
         return rows[0], float(np.hypot(spread(rows), inside * evidence.log_posterior_prob_mcse))
     if ranking is None:
         return np.nan, np.nan
-    values = comparison.grid.item_values
+    values, bias = comparison.grid.item_values, _bias(null, comparison)[0]
     if comparison.grid.null_cells is not None and len(values):
         # The hypothesis is one of the ranked values, and must tie with itself in each replicate.
-        thresholds = ranking.low[:, np.argmin(np.abs(values - question.hypothesis.low))]
+        thresholds, bias = ranking.low[:, np.argmin(np.abs(values - question.hypothesis.low))], 0
     rows = ranking.mass_below(thresholds)
     unknown = min(unresolved.sum(), ceiling) / 2
     relative = null.mcse[0] * rows[0] if rows[0] < 0.01 else 0
-    bias = _bias(null)[0]
     error = np.linalg.norm(
         [max(spread(rows), relative), unknown, ranking.shifted(thresholds[0], bias)]
     )

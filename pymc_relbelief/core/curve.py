@@ -27,6 +27,7 @@ PROMISING = (
     3.0  # nats below the peak from which an interval that is not known may hold a higher one
 )
 WIDE = 0.15  # posterior mass; the first nodes leave at most 0.1 between them
+NARROW = 0.02  # of the posterior's range: an interval that is left only around a jump
 MAX_UNKNOWN = 0.02  # posterior mass at which the curve may be left without values
 SLIGHT = 5e-4  # posterior mass that is not worth more nodes
 
@@ -76,12 +77,13 @@ def spread(rows: Array) -> float:
 
 
 def interpolate(
-    grid: Grid, ratio: Estimate, posterior: Estimate, prior: Estimate
+    grid: Grid, ratio: Estimate, posterior: Estimate, prior: Estimate, turns: bool = False
 ) -> FineCurve | None:
     """Interpolate between the trusted nodes; None if there are too few of them.
 
     The masses between the nodes are estimated too. Where the interpolated densities do not
-    integrate to them, there is a spike, a jump or a mode that the nodes do not show.
+    integrate to them, there is a spike, a jump or a mode that the nodes do not show. If the
+    quantity `turns`, a branch of it may end anywhere, even far down a steep tail.
     """
     at_nodes = ratio[grid.node_columns]
     usable = at_nodes.trusted & (at_nodes.mcse < MAX_MCSE) & (np.abs(at_nodes.log) < -NONE)
@@ -128,12 +130,14 @@ def interpolate(
     aliased = steep & (np.abs(excess[0] - excess[1]) > chance + STEEP_MISFIT + bends / 4)
     excess[:, steep] = 0
     # A spike within one interval is no fault of the densities, but a run of misfits is.
-    log_excess = ndimage.median_filter(excess, (1, 5), mode="mirror") @ members.T[1:-1]
+    log_excess = ndimage.median_filter(excess, (1, 5), mode="mirror")
+    allowed = 3 * between_noise  # the cells' own errors do not cover that of the densities
+    log_excess = (log_excess - log_excess.clip(-allowed, allowed)) @ members.T[1:-1]
     unexplained = np.maximum(np.abs(excess[0] - excess[1]) - chance, 0)
     # Noise at the nodes passes for a fourth difference, of 0.4 times its size.
     excused = np.minimum(1.5 * magnified, 5 * between_noise)
     misfit = np.maximum(np.abs(doubt).max(axis=1) - excused, unexplained)
-    misfit -= MISFIT[0] + MISFIT[1] * np.abs(np.diff(rows[0]))
+    misfit -= MISFIT[0] / 2 if turns else MISFIT[0] + MISFIT[1] * np.abs(np.diff(rows[0]))
     broken = ~paired | aliased | (misfit > 0)
     # Skewed noise now and then passes for structure, which more nodes would not mend.
     plain = ~paired | aliased | (misfit > 4 * between_noise)
@@ -146,6 +150,15 @@ def interpolate(
     fine[-1, :-1] = fine[0, :-1] + doubt.ravel() + SAG
     mcse = np.sqrt(np.mean((fine[1:-1] - fine[0]) ** 2, axis=0))
     mcse = np.hypot(np.maximum(np.interp(levels, nodes, noise), mcse), fine[-1] - fine[0])
+
+    # Where the nodes run one way, so does the curve: a bump of noise would upset the ranking.
+    signs = np.pad(np.sign(np.diff(rows[0])) * paired, 1)
+    steady = np.repeat(np.abs(signs[:-2] + signs[1:-1] + signs[2:]) == 3, SUBCELLS)
+    limits = (
+        np.repeat(pick(rows[:, 1:], rows[:, :-1]), SUBCELLS, axis=1)
+        for pick in (np.minimum, np.maximum)
+    )
+    fine[:, :-1] = np.where(steady, fine[:, :-1].clip(*limits), fine[:, :-1])
 
     known, unranked, shape = np.ones(len(levels), bool), 0.0, shape[0]
     promising = np.zeros(len(widths), bool)
@@ -164,7 +177,7 @@ def interpolate(
         log_density = np.where(known, log_density, np.append(flat, flat[-1]))
         shape[broken], excess[:, broken] = 1, 0
         # The narrow intervals around a jump hide nothing.
-        promising = plain & paired & (widths > 0.02 * np.ptp(grid.bulk))
+        promising = plain & paired & (widths > NARROW * np.ptp(grid.bulk))
         promising &= (
             np.maximum(means[0], np.maximum(rows[0, 1:], rows[0, :-1]))
             > fine[0, known].max() - PROMISING
@@ -189,7 +202,9 @@ def interpolate(
     lumpy = np.abs(excess[0]) > 2 * chance + SHAPE_MISFIT
     coarse = np.zeros(len(empty) - 1, bool)
     coarse[first:last] = (plain & sound[1:] & sound[:-1] | lumpy) & (between[0, 1:-1] > SLIGHT)
-    coarse[first:last] |= promising
+    coarse[first:last] |= promising | (
+        turns & plain & paired & (widths > NARROW * np.ptp(grid.bulk))
+    )
     if first > 0 and empty[first - 1]:
         coarse[first - 1] = mass[0, 0] > SLIGHT
     if last < len(coarse) and empty[last + 1]:
@@ -275,10 +290,15 @@ def _cubics(nodes: Array, values: Array, usable: Array, noise: Array) -> tuple[A
     sides = np.where(jumps, 2 * sides[::-1], sides)
     following = np.where(np.abs(sides[0]) > np.abs(sides[1]), *sides)
     doubt = following[:, None] * (levels - x).prod(axis=0)
-    unsure = straight | np.isnan(following)
+    rises = np.where(usable[1:] & usable[:-1], np.diff(values), 0)
+    slopes = np.abs(rises) / widths
+    # A jump in an interval far narrower than its neighbours barely shows in the differences.
+    steep = slopes > 4 * np.maximum(np.append(slopes[1:], np.inf), np.append(np.inf, slopes[:-1]))
+    unsure = straight | np.isnan(following) | steep
     if unsure.any():
-        rises = np.where(usable[1:] & usable[:-1], np.diff(values), 0)
-        doubt[unsure] = rises[unsure, None] * STEPS * (1 - STEPS) / 2
+        doubt[unsure] = (
+            rises[unsure, None] * STEPS * (1 - STEPS) / np.where(steep, 1, 2)[unsure, None]
+        )
         near[:, straight] = interval[straight] + np.array([[0], [1], [0], [1]])
         shares[:, straight] = np.stack([1 - STEPS, STEPS, 1 - STEPS, STEPS])[:, None]
     weights = np.zeros((count, SUBCELLS * (count - 1) + 1))

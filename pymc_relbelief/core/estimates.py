@@ -178,7 +178,8 @@ def average(terms: Terms, rows: Array, chains: int, key_columns: Sequence[int] =
             trusted[column] = spread[column] < 1 or pareto_k(values[:, column]) < MAX_PARETO_K
     # The log of a rough mean is skewed too.
     factor = _skew_factor(values, mean, spread) * (1 + 3 * np.fmin(mcse, 0.3))
-    noise *= factor
+    # The replicates keep their proportions, which carry one column's correction to the others.
+    noise *= np.median(factor[trusted]) if trusted.any() else 1
     mcse = np.where(mean > 0, np.hypot(factor * mcse, terms.quadrature_error), np.inf)
     return Estimate(np.log(mean) + terms.shift, mcse, noise, trusted)
 

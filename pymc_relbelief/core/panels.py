@@ -33,7 +33,7 @@ MAX_GROWTH = 30
 MAX_PANELS_PER_PATH = 80
 PANELS_PER_LANDMARK = 16
 NEGLIGIBLE = 16.0  # nats below what else there is: a ten millionth
-MIN_PATIENCE = 45.0  # nats, for a level that may turn; a normal law's curve ends within 20
+MAX_TURNING_GROWTH = 12  # to 20,000 standard deviations; a level that oscillates never arrives
 
 
 @dataclass(frozen=True)
@@ -141,6 +141,7 @@ def fit_panels(
     splits = np.zeros(len(path), dtype=int)
     log_total = np.full(count, -np.inf)  # a lower bound of each path's mass
     log_beyond = np.full(count, np.inf)  # roughly the mass beyond the focus
+    log_met = np.full((2, 1), -np.inf)  # the best density so far at the two ends of the range
     accepted: list[Panels] = []
     budget = MAX_PANELS_PER_PATH * count + PANELS_PER_LANDMARK * (len(path) - 2 * count)
 
@@ -192,9 +193,17 @@ def fit_panels(
             travel > 0, high[path[ends]] - level[last, ends], level[last, ends] - low[path[ends]]
         )
         approaching = (short > 0) & (short < 1e4 * np.abs(travel)) & (end_depth < 1e9)
-        if reach.turns:  # a constant level may move again, and one that oscillates never arrives
-            approaching &= end_depth < reach.patience + MIN_PATIENCE
+        if reach.turns:
+            # Another branch matters until it lies far below those that have met the range's ends.
+            limits = np.stack([low[path], high[path]])
+            met = (level.min(axis=0) <= limits) & (limits <= level.max(axis=0))
+            floors = np.where(met, log_density.min(axis=0) - log_total[path], -np.inf)
+            log_met = np.fmax(log_met, np.fmax.reduce(floors, axis=1, keepdims=True))
             approaching |= (travel == 0) & (end_depth < reach.patience)
+            approaching &= (
+                log_density[last, ends] - log_total[path[ends]] > log_met.min() - NEGLIGIBLE
+            )
+            approaching &= step < MAX_TURNING_GROWTH
         grow = ends[heavy | approaching]
 
         halves = np.flatnonzero(split)

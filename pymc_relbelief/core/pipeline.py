@@ -61,11 +61,15 @@ def settle(
     """Take estimates until one is sound, complete and precise, and judge the best of them."""
     attempts: list[_Attempt] = []
     unvisited = False
+    draws = problem.posterior
+    mixing = "ok" if problem.constant else convergence(draws.values, draws.chains)
     for comparison in () if problem.constant else comparisons:
         if comparison.from_draws and unvisited:
             break  # the draws lack a region that the density has
         found = conclude(comparison, problem.asked)
         outcomes = _audit(problem, comparison, found)
+        if mixing != "ok":  # such draws can deny nothing, and the row is flagged for them
+            outcomes[0] = "agrees"
         unvisited |= outcomes[0] == "unvisited"
         excused = problem.by_quadrature and outcomes == ["unvisited", "agrees"]
         attempts.append(_Attempt(comparison, found, excused or set(outcomes) == {"agrees"}))
@@ -78,7 +82,6 @@ def settle(
     if not found.resolved and not all(each.comparison.covered for each in attempts):
         found, covered = replace(found, evidence=Evidence()), False
     needed = best.comparison.prior_draws_needed if best and best is attempts[0] else 0
-    mixing = convergence(problem.posterior.values, problem.posterior.chains) if best else "ok"
     status, *others = statuses(
         Checks(
             varies=not problem.constant,

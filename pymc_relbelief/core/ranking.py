@@ -30,6 +30,8 @@ class Ranking:
 
     def shifted(self, threshold: float, error: float) -> float:
         """Return the error of that probability for an error of the threshold, even near a peak."""
+        if not error:
+            return 0.0
         steps = np.array([0, -1, 1, -3, 3])
         below = self.mass_below(threshold + error * steps, slice(1))
         return float(np.max(np.abs(below[1:] - below[0]) / np.abs(steps[1:])))

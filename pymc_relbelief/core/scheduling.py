@@ -60,8 +60,8 @@ def assess_elements(
     effort = Effort(questions[0].target_mcse, work * share**0.5)
     slack, poor_mcse = min((size / share) ** 0.5, MAX_SLACK), POOR_MCSE
     if target_mcse is not None:
-        # The prior's and the posterior's errors add.
-        effort, slack = Effort(target_mcse / 1.6, np.inf), 1.0
+        # The prior's and the posterior's errors add, and skewed terms widen them.
+        effort, slack = Effort(target_mcse / 1.8, np.inf), 1.0
     non_centred, redrawn = cache(subject.non_centred), cache(subject.redrawn_prior)
 
     terrains = [Terrain(law.density, law.draws, rng) for law in laws]
@@ -104,7 +104,8 @@ def assess_elements(
         budget = Effort(effort.target_mcse * slack, each, slack)
         on_paths = partial(assess, grounds, other_ground, layout, problem.asked)
         yield (first := on_paths(budget, rng))
-        if layout.smooth and (slack > 1 or not first.by_frames):
+        # Where it turns under both laws, the pilots have weighed frames already.
+        if layout.smooth and (slack > 1 or not all(first.turns)):
             yield on_paths(Effort(effort.target_mcse, effort.work), rng, True)
         after, before = (
             replace(d, values=d.values[None]) for d in (problem.posterior, problem.prior)

@@ -41,4 +41,6 @@ def find_rivals(law: ScalarLaw, known: Array, rng: np.random.Generator) -> Array
     if len(high):
         # In many dimensions, a start may be so high that it stays high however it is thrown.
         high = high[heights[high] > law.density.log(starts[high]) - LOWER]
+    if len(high):  # another branch of the quantity may depend on what was thrown
+        high = high[np.isclose(law.quantity(scouts[high]), law.quantity(starts[high]), 1e-9, 0)]
     return scouts[high[np.argsort(-heights[high])]]

@@ -218,7 +218,10 @@ class Side:
         if estimate.trusted[column] and estimate.mcse[column] < 1.5 * self.effort.target_mcse:
             self.terrain.favourite = self.terrain.favourite or proven.kind
             return estimate
-        grid = self.grid.on_nodes(np.zeros(0), self.grid.bulk)
+        # The strength hinges on the slope of RB at the point, so its neighbours come along.
+        place, levels = np.flatnonzero(self.grid.node_columns == column)[0], self.grid.node_levels
+        near = levels[max(place - 1, 0) : place + 2] if proven.monotone else levels[:0]
+        grid = self.grid.on_nodes(near, self.grid.bulk)
         settled = self.terrain.favourite == proven.kind and self.effort.slack > 2
         others = () if settled else (p for p in self.families.lines(self.law) if p is not proven)
         sources = (
@@ -234,9 +237,13 @@ class Side:
     def _with_point(self, estimate: Estimate, give_up: float | None = None) -> Estimate:
         if (pilot := self._pilots.get("point")) is None:
             return estimate
-        found = self._refine(pilot, give_up=give_up)[list(pilot.goal.key)]
+        assert isinstance(pilot.source, OnPaths)
+        found, grid, own = self._refine(pilot, give_up=give_up), self.grid, pilot.source.grid
         self._chosen["point"] = pilot.source
-        return estimate.corrected_by(self.grid.null_columns[0], found)
+        estimate = estimate.corrected_by(grid.null_columns[0], found[own.null_columns])
+        places = np.zeros(len(estimate.log), int)
+        places[grid.node_columns[np.isin(grid.node_levels, own.node_levels)]] = own.node_columns
+        return _merged(estimate, found[places].trusted_only(places > 0), grid.null_columns[0])
 
     def with_null(self, estimate: Estimate) -> Estimate:
         """Sharpen the estimate at the hypothesis, and move draws there if too few are near it."""
