@@ -108,6 +108,14 @@ def test_a_large_logit(ref_val):
     check_log_rb(row, -ref_val - np.log(integrate.trapezoid(weights, grid)))
 
 
+def test_a_tail_that_falls_by_nats_within_a_millionth_of_a_deviation():
+    trials = 10**7
+    with pm.Model() as model:
+        pm.Binomial("y", trials, pm.Beta("lam", 1, 1), observed=3)
+    posterior = stats.beta(4, trials - 2)
+    check_log_rb(assess(exact_fit(lam=posterior), model, ref_vals=0.5), posterior.logpdf(0.5))
+
+
 @pytest.mark.parametrize(("offset", "unit"), [(1e6, 1.0), (0.0, 1e-9), (-1e12, 1e9)])
 def test_offsets_and_units_change_nothing(offset, unit):
     t, fit, law = normal_means([0.5, 0.2], 0.3)

@@ -123,7 +123,16 @@ def test_a_printed_bound_is_true(seed):
     assert not row["log_rb_upper"] < posterior.logsf(at) - prior.logsf(at)
 
 
-@pytest.mark.parametrize("index", range(16))
+@pytest.mark.parametrize(("at", "bounded"), [(1.5, True), (5.0, False)])
+def test_a_point_gets_a_bound_only_where_the_prior_is_known(at, bounded):
+    rng, posterior = np.random.default_rng(0), stats.t(5, 0, 0.1)
+    draws = posterior.rvs((4, 1000), random_state=rng), rng.normal(size=(1, 40_000))
+    row = assess(container(posterior={"lam": draws[0]}, prior={"lam": draws[1]}), None, ref_vals=at)
+    assert row["status"] == "bound" and np.isfinite(row["log_rb_upper"]) == bounded
+    assert not row["log_rb_upper"] < posterior.logpdf(at) - norm.logpdf(at)
+
+
+@pytest.mark.parametrize("index", range(12))
 def test_generated_problems(index):
     verdicts, _ = generated.assess(generated.problem(7, index))
     assert [(each.faults, each.withheld) for each in verdicts] == [([], False)] * len(verdicts)

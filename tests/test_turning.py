@@ -97,6 +97,33 @@ def test_a_distance_with_two_branches(shift):
     check_log_rb(ask(fit, abs(t - shift).min(), ref_vals=0), exact)
 
 
+@pytest.mark.parametrize("observed", [[1.0, 0.1], [0.2, 0.1]])
+def test_a_null_with_a_mirror_image(observed):
+    t, fit, law = normal_means(observed, 0.3)
+    at_nulls = law.pdf([[1, 0], [-1, 0]]).prod(axis=1).mean()
+    row = ask(fit, pt.stack([abs(t[0]) - 1, t[1]]), rb.concentration)
+    check_log_rb(row, np.log(at_nulls / (norm.pdf(1) * norm.pdf(0))), 0.05)
+
+
+def test_an_angle_at_its_bound():
+    t, fit, law = normal_means([-1, 0.05], 0.4)
+    radius = np.linspace(0, 4, 40001)
+    on_ray = radius * law.pdf(np.outer(radius, [-1, 0])).prod(axis=1)
+    row = ask(fit, pt.arctan2(t[1], t[0]), ref_vals=np.pi)
+    check_log_rb(row, np.log(2 * np.pi * integrate.trapezoid(on_ray, radius)), 0.04)
+
+
+def test_a_narrow_branch_makes_a_spike():
+    t, fit, _ = normal_means([0.5, 0.3], 0.4)
+
+    def density(first, second):
+        return second.sf(1) * first.pdf(0) / 0.001 + second.cdf(1) * first.pdf(0.4)
+
+    posteriors = (norm(y / 1.16, 0.4 / 1.16**0.5) for y in (0.5, 0.3))
+    row = ask(fit, pt.where(t[1] > 1, 0.001 * t[0] + 0.4, t[0]), ref_vals=0.4)
+    check_log_rb(row, np.log(density(*posteriors) / density(norm, norm)), 0.05)
+
+
 def test_a_heavy_tailed_sum_is_large_by_either_term():
     with pm.Model() as model:
         t = pm.Cauchy("t", 0, 1, shape=2)

@@ -99,9 +99,12 @@ def conclude(comparison: Comparison, question: Question) -> Conclusions:
     shifted = (
         ranking.shifted(0.0, float(np.median(_bias(known, comparison)))) if len(known.log) else 0.0
     )
+    shifted = np.hypot(shifted, fine.unsure(0.0) if fine else 0)
     best = _estimate(grid, items, fine, open_ends)
     estimate, lrse_status = best[:4], best[4]
     strength = _strength(comparison, question, evidence, null, ranking, unresolved)
+    if fine and question.hypothesis and question.hypothesis.is_point:
+        strength = strength[0], float(np.hypot(strength[1], fine.unsure(evidence.log_rb)))
     if null is not None and grid.bound_side and estimate[0] == grid.support.bound(grid.bound_side):
         # The hypothesis is the estimate. Values that rank above it do so by noise alone.
         strength = 1.0, float(np.hypot(strength[1], 1 - strength[0]))

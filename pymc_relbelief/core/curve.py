@@ -28,6 +28,7 @@ PROMISING = (
 )
 WIDE = 0.15  # posterior mass; the first nodes leave at most 0.1 between them
 NARROW = 0.02  # of the posterior's range: an interval that is left only around a jump
+ROUGH = 0.5  # nats by which log RB may differ from its rough value where it is not known
 MAX_UNKNOWN = 0.02  # posterior mass at which the curve may be left without values
 SLIGHT = 5e-4  # posterior mass that is not worth more nodes
 
@@ -37,7 +38,7 @@ class FineCurve:
     """The continuous part of the RB curve, finely divided. Rows are as in `replicates`."""
 
     levels: Array
-    log_rb: Array  # where it is not `known`, the mean over its interval, which serves for ranking
+    log_rb: Array  # where it is not `known`, a rough value that serves for ranking
     known: Array
     mass: Array  # below the first level, between each two, and above the last
     log_density: Array
@@ -48,6 +49,11 @@ class FineCurve:
     is_coarse: bool  # whether they would change what follows from the curve
     # For the posterior and the prior, and each cell: the integral of the density over the mass.
     log_excess: Array
+
+    def unsure(self, threshold: float) -> float:
+        """Return the error of the mass above a log RB, from the places where RB is not known."""
+        close = ~self.known[1:] & (np.abs(self.log_rb[0, 1:] - threshold) < ROUGH)
+        return float(self.mass[0, 1:-1] @ close / 3)
 
     def stored(self, grid: Grid) -> Curve:
         """Thin the curve and put it on the quantity's own scale."""
@@ -146,7 +152,7 @@ def interpolate(
     nearby = np.maximum(np.append(own[1:], 0), np.append(0, own[:-1])) * widths**2 / 2
     nearby = np.minimum(nearby, ndimage.maximum_filter1d(own * widths**2, 3) / 2)
     bump = np.hypot(1.5 * unexplained, nearby)[:, None] * 4 * STEPS * (1 - STEPS)
-    doubt = np.copysign(np.maximum(np.abs(doubt), bump), doubt)
+    doubt = np.copysign(np.maximum(np.abs(doubt), bump) * (2 if turns else 1), doubt)
     fine[-1, :-1] = fine[0, :-1] + doubt.ravel() + SAG
     mcse = np.sqrt(np.mean((fine[1:-1] - fine[0]) ** 2, axis=0))
     mcse = np.hypot(np.maximum(np.interp(levels, nodes, noise), mcse), fine[-1] - fine[0])
@@ -168,7 +174,11 @@ def interpolate(
             usable = usable & ~(np.append(broken, True) & np.append(True, broken))
         known = np.append(np.where(STEPS, ~broken[:, None], usable[:-1, None]), usable[-1])
         means = _means(after.over(before), before.trusted, nodes, rows, usable)
-        filled = np.column_stack([np.repeat(means, SUBCELLS, axis=1), means[:, -1]])
+        # Between two values, RB is taken to run straight, and its mean tells of the error.
+        ramps = rows[:, :-1, None] + np.diff(rows)[..., None] * STEPS
+        ramps[-1] += (means[0] - ramps[0].mean(axis=1))[:, None]
+        filled = np.where(paired[:, None], ramps, means[..., None]).reshape(len(rows), -1)
+        filled = np.column_stack([filled, means[:, -1]])
         # A node without a value takes that of its higher neighbour, which has the mass if any has.
         starts = SUBCELLS * (1 + np.flatnonzero(~usable[1:]))
         filled[:, starts] = np.maximum(filled[:, starts], filled[:, starts - 1])
@@ -241,14 +251,12 @@ def _end(grid: Grid, side: int, level: float, empty: bool, mass: Array) -> float
 
 
 def _means(ratio: Estimate, trusted: Array, nodes: Array, rows: Array, usable: Array) -> Array:
-    """Return replicates of RB over each interval as a whole, with its range there as the doubt."""
+    """Return replicates of RB over each interval as a whole."""
     means = replicates(ratio)
     middles = (nodes[1:] + nodes[:-1]) / 2
     # Too small a prior mass must not pass for a peak.
     ceiling = np.interp(middles, nodes[usable], rows[0, usable])
-    means = np.where(trusted, means, np.minimum(means, ceiling))
-    means[-1] += np.where(usable[1:] & usable[:-1], np.abs(np.diff(rows[0])) / 3, 0)
-    return means
+    return np.where(trusted, means, np.minimum(means, ceiling))
 
 
 def _log_pieces(log_densities: Array, widths: Array) -> Array:

@@ -219,8 +219,9 @@ class Side:
             self.terrain.favourite = self.terrain.favourite or proven.kind
             return estimate
         # The strength hinges on the slope of RB at the point, so its neighbours come along.
-        place, levels = np.flatnonzero(self.grid.node_columns == column)[0], self.grid.node_levels
-        near = levels[max(place - 1, 0) : place + 2] if proven.monotone else levels[:0]
+        levels = self.grid.node_levels[self.grid.node_levels != self.grid.focus[0]]
+        place = np.searchsorted(levels, self.grid.focus[0])
+        near = levels[max(place - 1, 0) : place + 1] if proven.monotone else levels[:0]
         grid = self.grid.on_nodes(near, self.grid.bulk)
         settled = self.terrain.favourite == proven.kind and self.effort.slack > 2
         others = () if settled else (p for p in self.families.lines(self.law) if p is not proven)
@@ -243,7 +244,7 @@ class Side:
         estimate = estimate.corrected_by(grid.null_columns[0], found[own.null_columns])
         places = np.zeros(len(estimate.log), int)
         places[grid.node_columns[np.isin(grid.node_levels, own.node_levels)]] = own.node_columns
-        return _merged(estimate, found[places].trusted_only(places > 0), grid.null_columns[0])
+        return _merged(estimate, found[places].where(places > 0, estimate), grid.null_columns[0])
 
     def with_null(self, estimate: Estimate) -> Estimate:
         """Sharpen the estimate at the hypothesis, and move draws there if too few are near it."""
