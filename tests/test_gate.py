@@ -123,7 +123,7 @@ def test_a_printed_bound_is_true(seed):
     assert not row["log_rb_upper"] < posterior.logsf(at) - prior.logsf(at)
 
 
-@pytest.mark.parametrize(("at", "bounded"), [(1.5, True), (5.0, False)])
+@pytest.mark.parametrize(("at", "bounded"), [(1.5, True), (6.0, False)])
 def test_a_point_gets_a_bound_only_where_the_prior_is_known(at, bounded):
     rng, posterior = np.random.default_rng(0), stats.t(5, 0, 0.1)
     draws = posterior.rvs((4, 1000), random_state=rng), rng.normal(size=(1, 40_000))

@@ -1,5 +1,6 @@
 """Check an estimate against the draws, which are unbiased for the mass of any set of levels."""
 
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -23,34 +24,30 @@ def audit(estimate: Estimate, log_excess: Array | float, grid: Grid, draws: Samp
     `log_excess` is the log of the implied over the estimated mass of each cell.
     """
     size, levels = len(draws.values), grid.support.level(draws.values)
-    counts = np.diff(np.sort(levels).searchsorted(grid.edges), prepend=0, append=size)
-    cells = estimate[: grid.cells]
+    below = np.concatenate([[0], np.sort(levels).searchsorted(grid.edges), [size]])
+    counts, cells = below[1:] - below[:-1], estimate[: grid.cells]
     claimed = np.where(cells.trusted, np.exp(cells.log + log_excess), 0)
+    starts, stops = _windows(grid.cells)
+    sets, null = grid.null_groups[:, : grid.cells], estimate[grid.null_columns]
+
+    def summed(rows: Array) -> Array:
+        running = np.cumulative_sum(rows, axis=-1, include_initial=True)
+        return running[..., stops] - running[..., starts]
+
+    mass, seen = summed(np.array([claimed, counts * cells.trusted]))
+    if len(sets):
+        mass = np.append(mass, np.where(null.trusted, np.exp(null.log), 0))
+        seen = np.append(seen, sets @ counts * null.trusted)
+    # Most estimates pass without any allowance for their own error.
+    if _deviance(seen, mass, 0.0, size)[0].max() <= MAX_DEVIANCE:
+        return "agrees"
     noise = np.nan_to_num(cells.noise) * claimed
     # What the replicates do not carry need not cancel in a sum.
-    rest = np.sqrt(
-        np.maximum(np.fmin(cells.mcse, 1) ** 2 * claimed**2 - np.mean(noise**2, axis=0), 0)
-    )
-    table = np.vstack([claimed, rest, counts * cells.trusted, noise])
-    running = np.cumulative_sum(table, axis=1, include_initial=True)
-    widths = np.unique(np.minimum(WINDOWS, grid.cells))
-    starts = np.concatenate([np.arange(grid.cells + 1 - width) for width in widths])
-    stops = starts + np.repeat(widths, grid.cells + 1 - widths)
-    table = running[:, stops] - running[:, starts]
-    table[1] += np.sqrt(np.mean(table[3:] ** 2, axis=0))
-    table = table[:3]
-    sets = grid.null_groups[:, : grid.cells]
+    rest = (np.fmin(cells.mcse, 1) * claimed) ** 2 - np.mean(noise**2, axis=0)
+    error = np.sqrt(np.mean(summed(noise) ** 2, axis=0)) + summed(np.sqrt(np.maximum(rest, 0)))
     if len(sets):
-        null = estimate[grid.null_columns]
-        masses = np.exp(null.log)
-        sums = np.where(null.trusted, [masses, masses * null.mcse, sets @ counts], 0)
-        table = np.hstack([table, sums])
-
-    mass, error, seen = table
-    margin = 3 * error + INTEGRATION_ERROR * mass
-    # Half a draw of grace: running sums round off the smallest masses.
-    due = np.clip(seen, size * (mass - margin), size * (mass + margin) + 0.5).clip(0, size)
-    deviance = 2 * (special.rel_entr(seen, due) + special.rel_entr(size - seen, size - due))
+        error = np.append(error, mass[-2:] * np.fmin(null.mcse, 1))
+    deviance, due = _deviance(seen, mass, error, size)
     failed = []
     for test in np.argsort(-deviance)[: min(np.sum(deviance > MAX_DEVIANCE), 16)]:
         member = cells.trusted & (np.arange(grid.cells) >= starts[test % len(starts)])
@@ -64,3 +61,20 @@ def audit(estimate: Estimate, log_excess: Array | float, grid: Grid, draws: Samp
     if not failed:
         return "agrees"
     return "unvisited" if np.any(seen[failed] < UNVISITED * due[failed]) else "differs"
+
+
+@cache
+def _windows(cells: int) -> tuple[Array, Array]:
+    """Return the first cell of each window, and the one after its last."""
+    widths = np.unique(np.minimum(WINDOWS, cells))
+    starts = np.concatenate([np.arange(cells + 1 - width) for width in widths])
+    return starts, starts + np.repeat(widths, cells + 1 - widths)
+
+
+def _deviance(seen: Array, mass: Array, error: Array | float, size: int) -> tuple[Array, Array]:
+    """Return the binomial deviance of counts from the nearest that the masses allow, and those."""
+    margin = 3 * error + INTEGRATION_ERROR * mass
+    # Half a draw of grace: running sums round off the smallest masses.
+    due = np.minimum(np.maximum(seen, size * (mass - margin)), size * (mass + margin) + 0.5)
+    due = np.minimum(due, size)
+    return 2 * (special.rel_entr(seen, due) + special.rel_entr(size - seen, size - due)), due

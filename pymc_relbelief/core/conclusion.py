@@ -5,7 +5,8 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from pymc_relbelief.core.belief import Curve, Evidence, Inferences, Question, Region
-from pymc_relbelief.core.curve import SUBCELLS, FineCurve, interpolate, peak, replicates, spread
+from pymc_relbelief.core.cubics import SUBCELLS
+from pymc_relbelief.core.curve import FineCurve, interpolate, peak, replicates, spread
 from pymc_relbelief.core.estimates import Estimate
 from pymc_relbelief.core.evidence import weigh
 from pymc_relbelief.core.grid import Grid
@@ -97,7 +98,7 @@ def conclude(comparison: Comparison, question: Question) -> Conclusions:
 
     plausible = 1 - ranking.mass_below(np.zeros(len(ranking.mass)))
     shifted = (
-        ranking.shifted(0.0, float(np.median(_bias(known, comparison)))) if len(known.log) else 0.0
+        ranking.shifted(0.0, float(_bias(known, comparison).mean())) if len(known.log) else 0.0
     )
     shifted = np.hypot(shifted, fine.unsure(0.0) if fine else 0)
     best = _estimate(grid, items, fine, open_ends)
@@ -257,11 +258,10 @@ def _rivals(grid: Grid, fine: FineCurve, top: int) -> float:
     noise = drops[1:-1] - drops[0]
     error = np.sqrt(np.vecdot(noise.T, noise.T) / len(noise))
     # A point whose error is mostly not in the replicates is as uncertain beside any other.
-    own = np.maximum(fine.mcse - 3 * np.median(fine.mcse[fine.known]), 0)
+    own = np.maximum(fine.mcse - 3 * np.sort(fine.mcse[fine.known])[fine.known.sum() // 2], 0)
     error = np.maximum(error, np.maximum(own, own[top]))
-    summits = np.r_[
-        False, (drops[0, 1:-1] < drops[0, :-2]) & (drops[0, 1:-1] < drops[0, 2:]), False
-    ]
+    summits = np.zeros(len(error), bool)
+    summits[1:-1] = (drops[0, 1:-1] < drops[0, :-2]) & (drops[0, 1:-1] < drops[0, 2:])
     error = np.where(summits, 1.75 * np.hypot(error, np.minimum(fine.mcse, 0.005)), error)
     values = grid.support.value(fine.levels)
     return float(np.abs(values[drops[0] <= 2 * error] - values[top]).max())

@@ -6,14 +6,13 @@ import numpy as np
 from scipy import ndimage, special
 
 from pymc_relbelief.core.belief import Curve
+from pymc_relbelief.core.cubics import STEPS, SUBCELLS, cubics
 from pymc_relbelief.core.estimates import Estimate
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array
 
 MAX_MCSE = 0.3
-SUBCELLS = 8
-STEPS = np.arange(SUBCELLS) / SUBCELLS
-OTHERS = (np.arange(4) + np.arange(1, 4)[:, None]) % 4
+NEIGHBOURS = slice(None, -2), slice(2, None)  # of the entries of a padded vector
 SAG = 1e-4  # nats by which a chord across a subcell falls below a peak
 NEAR_BOUND = 0.03  # of the way from a bound to the middle of the posterior
 NONE = -1e6  # stands for the log of 0 in arithmetic
@@ -29,6 +28,7 @@ PROMISING = (
 WIDE = 0.15  # posterior mass; the first nodes leave at most 0.1 between them
 NARROW = 0.02  # of the posterior's range: an interval that is left only around a jump
 ROUGH = 0.5  # nats by which log RB may differ from its rough value where it is not known
+MANY_NODES = 36  # more than a smooth law's grid has
 MAX_UNKNOWN = 0.02  # posterior mass at which the curve may be left without values
 SLIGHT = 5e-4  # posterior mass that is not worth more nodes
 
@@ -107,38 +107,42 @@ def interpolate(
     levels = np.append(nodes[:-1, None] + widths[:, None] * STEPS, nodes[-1])
     noise = np.where(usable, at_nodes.mcse, 0)
     between_noise = np.maximum(noise[1:], noise[:-1])
-    weights, doubt = _cubics(nodes, rows[0], usable, between_noise)
+    weights, doubt = cubics(nodes, rows[0], usable, between_noise)
     # Unevenly spaced nodes magnify their noise.
     middles = np.abs(weights[:, SUBCELLS // 2 :: SUBCELLS])
     magnified = np.maximum(noise @ middles, between_noise) * middles.sum(axis=0)
     fine = rows @ weights
     rises = np.abs(np.diff(log_density))
-    log_density = log_density @ _cubics(nodes, log_density, usable, between_noise)[0]
+    # The density may jump where RB does not, and nodes have then been crowded there.
+    if turns or len(nodes) > MANY_NODES:
+        weights = cubics(nodes, log_density, usable, between_noise)[0]
+    log_density = log_density @ weights
 
     # The cells of atoms are ranked by themselves. The others lie below, between or above nodes.
     places = np.append(0, np.searchsorted(nodes, grid.edges, side="right"))
     members = places[:, None] == np.arange(len(nodes) + 1)
     members[grid.item_columns[grid.item_columns < grid.cells]] = False
     between = np.exp(replicates(posterior[: grid.cells])) @ members
-    after, before = (each[: grid.cells].sums(members.T[1:-1]) for each in (posterior, prior))
-
-    pieces = _log_pieces(np.stack([log_density, log_density - fine[0]]), widths)
+    paired = usable[1:] & usable[:-1]
+    log_masses, errors = _between(grid, members, places, posterior, prior)
+    pieces = _log_pieces(np.array([log_density, log_density - fine[0]]), widths)
     top = pieces.max(axis=2, keepdims=True)
     shape = np.exp(pieces - top)
-    excess = np.log(shape.sum(axis=2)) + top[..., 0] - [after.log, before.log]
-    paired = usable[1:] & usable[:-1]
-    checked = paired & after.trusted & before.trusted
-    excess = np.where(checked, excess, 0)
-    chance = 3 * np.where(checked, np.hypot(np.hypot(after.mcse, before.mcse), between_noise), 0)
+    checked = paired & np.isfinite(errors)
+    excess = np.where(checked, np.log(shape.sum(axis=2)) + top[..., 0] - log_masses, 0)
+    chance = 3 * np.where(checked, np.hypot(errors, between_noise), 0)
     # A steep interval's mass tells only of the slope at one end, and of that roughly.
-    steep = rises > STEEP
-    bends = np.abs(np.diff(log_density[:-1].reshape(-1, SUBCELLS), 2)).max(axis=1)
-    aliased = steep & (np.abs(excess[0] - excess[1]) > chance + STEEP_MISFIT + bends / 4)
-    excess[:, steep] = 0
-    # A spike within one interval is no fault of the densities, but a run of misfits is.
-    log_excess = ndimage.median_filter(excess, (1, 5), mode="mirror")
+    aliased = steep = rises > STEEP
+    if steep.any():
+        bends = np.abs(np.diff(log_density[:-1].reshape(-1, SUBCELLS), 2)).max(axis=1)
+        aliased = steep & (np.abs(excess[0] - excess[1]) > chance + STEEP_MISFIT + bends / 4)
+        excess[:, steep] = 0
     allowed = 3 * between_noise  # the cells' own errors do not cover that of the densities
-    log_excess = (log_excess - log_excess.clip(-allowed, allowed)) @ members.T[1:-1]
+    log_excess = np.zeros((2, grid.cells))
+    if np.any(np.abs(excess) > allowed):
+        # A spike within one interval is no fault of the densities, but a run of misfits is.
+        runs = ndimage.median_filter(excess, (1, 5), mode="mirror")
+        log_excess = (runs - runs.clip(-allowed, allowed)) @ members.T[1:-1]
     unexplained = np.maximum(np.abs(excess[0] - excess[1]) - chance, 0)
     # Noise at the nodes passes for a fourth difference, of 0.4 times its size.
     excused = np.minimum(1.5 * magnified, 5 * between_noise)
@@ -148,23 +152,24 @@ def interpolate(
     # Skewed noise now and then passes for structure, which more nodes would not mend.
     plain = ~paired | aliased | (misfit > 4 * between_noise)
     # A cubic may be lucky in its own differences, though its neighbours show the curve to be rough.
-    own = np.where(broken, 0, np.abs(doubt).max(axis=1)) / widths**2
-    nearby = np.maximum(np.append(own[1:], 0), np.append(0, own[:-1])) * widths**2 / 2
-    nearby = np.minimum(nearby, ndimage.maximum_filter1d(own * widths**2, 3) / 2)
+    own = np.concatenate([[0], np.where(broken, 0, np.abs(doubt).max(axis=1)), [0]])
+    spans = np.concatenate([[1], widths, [1]])
+    nearby = np.maximum(*(own[s] * np.minimum(widths / spans[s], 1) ** 2 for s in NEIGHBOURS)) / 2
     bump = np.hypot(1.5 * unexplained, nearby)[:, None] * 4 * STEPS * (1 - STEPS)
     doubt = np.copysign(np.maximum(np.abs(doubt), bump) * (2 if turns else 1), doubt)
     fine[-1, :-1] = fine[0, :-1] + doubt.ravel() + SAG
-    mcse = np.sqrt(np.mean((fine[1:-1] - fine[0]) ** 2, axis=0))
+    deviations = fine[1:-1] - fine[0]
+    mcse = np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / len(deviations))
     mcse = np.hypot(np.maximum(np.interp(levels, nodes, noise), mcse), fine[-1] - fine[0])
 
     # Where the nodes run one way, so does the curve: a bump of noise would upset the ranking.
-    signs = np.pad(np.sign(np.diff(rows[0])) * paired, 1)
-    steady = np.repeat(np.abs(signs[:-2] + signs[1:-1] + signs[2:]) == 3, SUBCELLS)
-    limits = (
-        np.repeat(pick(rows[:, 1:], rows[:, :-1]), SUBCELLS, axis=1)
-        for pick in (np.minimum, np.maximum)
-    )
-    fine[:, :-1] = np.where(steady, fine[:, :-1].clip(*limits), fine[:, :-1])
+    signs = np.concatenate([[0], np.sign(rows[0, 1:] - rows[0, :-1]) * paired, [0]])
+    (steady,) = np.nonzero(np.abs(signs[:-2] + signs[1:-1] + signs[2:]) == 3)
+    lowest, highest = np.full((2, len(rows), len(widths), 1), [[[[-np.inf]]], [[[np.inf]]]])
+    lowest[:, steady, 0] = np.minimum(rows[:, steady], rows[:, steady + 1])
+    highest[:, steady, 0] = np.maximum(rows[:, steady], rows[:, steady + 1])
+    inner = fine[:, :-1].reshape(len(rows), -1, SUBCELLS)
+    fine[:, :-1] = np.minimum(np.maximum(inner, lowest), highest).reshape(len(rows), -1)
 
     known, unranked, shape = np.ones(len(levels), bool), 0.0, shape[0]
     promising = np.zeros(len(widths), bool)
@@ -173,6 +178,7 @@ def interpolate(
         if not broken.all():
             usable = usable & ~(np.append(broken, True) & np.append(True, broken))
         known = np.append(np.where(STEPS, ~broken[:, None], usable[:-1, None]), usable[-1])
+        after, before = (each[: grid.cells].sums(members.T[1:-1]) for each in (posterior, prior))
         means = _means(after.over(before), before.trusted, nodes, rows, usable)
         # Between two values, RB is taken to run straight, and its mean tells of the error.
         ramps = rows[:, :-1, None] + np.diff(rows)[..., None] * STEPS
@@ -187,7 +193,7 @@ def interpolate(
         log_density = np.where(known, log_density, np.append(flat, flat[-1]))
         shape[broken], excess[:, broken] = 1, 0
         # The narrow intervals around a jump hide nothing.
-        promising = plain & paired & (widths > NARROW * np.ptp(grid.bulk))
+        promising = plain & paired & (widths > NARROW * (grid.bulk[1] - grid.bulk[0]))
         promising &= (
             np.maximum(means[0], np.maximum(rows[0, 1:], rows[0, :-1]))
             > fine[0, known].max() - PROMISING
@@ -213,7 +219,7 @@ def interpolate(
     coarse = np.zeros(len(empty) - 1, bool)
     coarse[first:last] = (plain & sound[1:] & sound[:-1] | lumpy) & (between[0, 1:-1] > SLIGHT)
     coarse[first:last] |= promising | (
-        turns & plain & paired & (widths > NARROW * np.ptp(grid.bulk))
+        turns & plain & paired & (widths > NARROW * (grid.bulk[1] - grid.bulk[0]))
     )
     if first > 0 and empty[first - 1]:
         coarse[first - 1] = mass[0, 0] > SLIGHT
@@ -241,6 +247,22 @@ def interpolate(
     )
 
 
+def _between(
+    grid: Grid, members: Array, places: Array, posterior: Estimate, prior: Estimate
+) -> tuple[Array, Array]:
+    """Return both laws' log masses between the nodes, and their ratio's error if it is known."""
+    counted, cells = members.any(axis=1), slice(grid.cells)
+    logs = np.where(counted, [posterior.log[cells], prior.log[cells]], -np.inf)
+    starts = places.searchsorted(np.arange(members.shape[1]))
+    totals = np.logaddexp.reduceat(logs, starts, axis=1)
+    errors = np.array(
+        [np.where(e.trusted[cells], e.mcse[cells], np.inf) for e in (posterior, prior)]
+    )
+    shares = np.exp(logs - totals[:, places])
+    errors = np.add.reduceat(np.where(shares > 0.01, shares * errors, 0), starts, axis=1)
+    return totals[:, 1:-1], np.hypot(*np.where(totals > -np.inf, errors, np.inf)[:, 1:-1])
+
+
 def _end(grid: Grid, side: int, level: float, empty: bool, mass: Array) -> float:
     """Return the bound or the wall at which the posterior stops on one side, or NaN."""
     bound, last = grid.support.bound(side), float(grid.support.value(level))
@@ -264,55 +286,6 @@ def _log_pieces(log_densities: Array, widths: Array) -> Array:
     left, right = log_densities[:, :-1], log_densities[:, 1:]
     means = np.maximum(left, right) + np.log(special.exprel(-np.abs(right - left)))
     return means.reshape(len(means), -1, SUBCELLS) + np.log(widths / SUBCELLS)[:, None]
-
-
-def _cubics(nodes: Array, values: Array, usable: Array, noise: Array) -> tuple[Array, Array]:
-    """Return the weights of the nodes at each fine level, and the errors, (intervals, subcells).
-
-    Each interval takes the cubic through its four nearest nodes, unless one that lies to a side
-    is far smoother, as beside a jump (essentially non-oscillatory interpolation).
-    """
-    count, widths = len(nodes), np.diff(nodes)
-    differences = np.where(usable, values, np.nan)
-    for order in (1, 2, 3):
-        differences = np.diff(differences) / (nodes[order:] - nodes[:-order])
-    third, fourth = (
-        np.concatenate([[np.nan] * pad, each, [np.nan] * pad])
-        for each, pad in ((differences, 2), (np.diff(differences) / (nodes[4:] - nodes[:-4]), 3))
-    )
-    interval = np.arange(count - 1)
-    options = interval + np.array([[1], [0], [2]])  # two more than the first node of each cubic
-    roughness = np.fmin(np.abs(third[options]) * widths**3, np.inf)
-    roughness[1:] = 8 * roughness[1:] + noise + 1e-3
-    choice = options[roughness.argmin(axis=0), interval]
-    straight = np.isinf(roughness.min(axis=0))
-
-    near = (choice - 2).clip(0, count - 4) + np.arange(4)[:, None]
-    x, levels = nodes[near][..., None], nodes[:-1, None] + widths[:, None] * STEPS
-    others = x[OTHERS]
-    shares = ((levels - others) / (x - others)).prod(axis=0)
-    # Two nodes could be added. One beyond a jump would tell nothing, and one alone tells little.
-    sides = np.stack([fourth[choice], fourth[choice + 1]])
-    wider = np.abs(np.pad(third, 1, constant_values=np.nan)[[choice, choice + 2]])
-    jumps = (wider > 8 * np.abs(third[choice])) & (wider > 8 * wider[::-1]) | np.isnan(sides)
-    sides = np.where(jumps, 2 * sides[::-1], sides)
-    following = np.where(np.abs(sides[0]) > np.abs(sides[1]), *sides)
-    doubt = following[:, None] * (levels - x).prod(axis=0)
-    rises = np.where(usable[1:] & usable[:-1], np.diff(values), 0)
-    slopes = np.abs(rises) / widths
-    # A jump in an interval far narrower than its neighbours barely shows in the differences.
-    steep = slopes > 4 * np.maximum(np.append(slopes[1:], np.inf), np.append(np.inf, slopes[:-1]))
-    unsure = straight | np.isnan(following) | steep
-    if unsure.any():
-        doubt[unsure] = (
-            rises[unsure, None] * STEPS * (1 - STEPS) / np.where(steep, 1, 2)[unsure, None]
-        )
-        near[:, straight] = interval[straight] + np.array([[0], [1], [0], [1]])
-        shares[:, straight] = np.stack([1 - STEPS, STEPS, 1 - STEPS, STEPS])[:, None]
-    weights = np.zeros((count, SUBCELLS * (count - 1) + 1))
-    weights[near[..., None], np.arange(weights.shape[1] - 1).reshape(-1, SUBCELLS)] = shares
-    weights[-1, -1] = 1
-    return weights, doubt
 
 
 def peak(curve: FineCurve) -> tuple[Array, Array]:

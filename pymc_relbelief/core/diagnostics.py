@@ -3,7 +3,7 @@
 import numpy as np
 from arviz_stats.base import array_stats
 
-from pymc_relbelief.core.estimates import FEW_CHAINS, batch_noise
+from pymc_relbelief.core.estimates import FEW_CHAINS, REPLICATES, batch_noise
 from pymc_relbelief.core.laws import Array, Density, Draws
 
 MAX_R_HAT = 1.05
@@ -20,9 +20,9 @@ def convergence(values: Array, chains: int) -> str:
         return "ok"
     # Either trouble shows in the batch means of the ranks, which cost a tenth as much to check.
     ranks = np.empty(len(values))
-    ranks[np.argsort(values)] = np.linspace(-1, 1, len(values))
-    noise = batch_noise(np.column_stack([ranks, 2 * np.abs(ranks)]))
-    if np.mean(noise**2, axis=0).max() * 6 * MIN_ESS <= 1 / 3:
+    ranks[np.argsort(values)] = np.arange(1 - len(values), len(values), 2) / len(values)
+    noises = batch_noise(ranks), 2 * batch_noise(np.abs(ranks))
+    if max(noise @ noise for noise in noises) / REPLICATES * 6 * MIN_ESS <= 1 / 3:
         return "ok"
     by_chain = values.astype(float).reshape(chains, -1)
     if 1 < chains <= FEW_CHAINS and array_stats.rhat(by_chain, method="rank") >= MAX_R_HAT:

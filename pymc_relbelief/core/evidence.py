@@ -80,7 +80,7 @@ def _least_density(grid: Grid, estimate: Estimate, level: float) -> float:
     masses = estimate[cells].sums(sides)
     return float(
         np.min(masses.log - 4 * masses.mcse - np.log(sides @ widths))
-        if np.all(masses.mcse < MAX_MCSE)
+        if masses.trusted.all()
         else np.nan
     )
 

@@ -82,10 +82,10 @@ def _misfits(estimates: Sequence[Estimate], rows: list[Samples], grid: Grid, str
     for estimate, row in zip(estimates, rows, strict=False):
         gaps = np.abs(grid.support.level(row.values) - grid.focus[0])
         ranks = np.minimum(NEAREST, len(gaps) - 1)
-        widths = 2 * np.partition(gaps, ranks)[ranks]
+        widths = 2 * np.sort(gaps)[ranks]
         misfit = np.log(ranks / len(gaps) / widths) - estimate.log[column]
         # A wide window, in a tail, says nothing of the density at its middle.
-        misfits.append(np.where(widths < np.ptp(grid.bulk) / 8, misfit, 0))
+        misfits.append(np.where(widths < (grid.bulk[1] - grid.bulk[0]) / 8, misfit, 0))
     # A pole that both laws share leaves their ratio smooth.
     misfit = np.abs(misfits).max(axis=0) if strict else np.abs(np.subtract(*misfits))
     return bool(np.any(misfit > (5 if strict else 10) / np.sqrt(NEAREST)))

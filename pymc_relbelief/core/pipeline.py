@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class _Attempt:
     found: Conclusions
     agrees: bool
 
-    @property
+    @cached_property
     def merit(self) -> tuple[bool, bool, bool, float]:
         """Sound estimates come first, then complete ones, then precise ones."""
         error = np.nan_to_num(self.found.evidence.log_rb_mcse)

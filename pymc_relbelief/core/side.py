@@ -38,7 +38,7 @@ NOISY_DIMENSION = 100  # coordinates times slack, from which a regression on the
 ROUGH_VARIANCE = 2.0  # of the terms, with which ten thousand paths leave an error of 0.015
 MAX_DISAGREEMENT = 4.0  # errors between two routes
 DOMINANT = np.log(5.0)  # a way to a bound that finds this much more mass is the only true one
-MAX_COPIES = 6  # of each draw, moved on by MCMC; pulling draws costs less than more of them
+MAX_COPIES = 8  # of each draw, moved on by MCMC; pulling draws costs less than more of them
 MAX_MULTIPLIED = 1.5e6  # evaluations for the paths through all the draws: half a second
 OVERLAP = 0.25  # of the prior's draws under the posterior, at which moving them gains nothing
 
@@ -271,7 +271,7 @@ class Side:
         if remote:
             estimate = self._searched(estimate, plain, level, column)
         if self.covered:
-            estimate = self._with_more_draws(estimate, column)
+            estimate = self._with_more_draws(estimate, column, remote)
         # Among the draws of a quantity that turns, pulling is slow and gains little.
         usable = estimate.trusted[column] and estimate.mcse[column] < USABLE_MCSE
         if self._is_good(estimate, column) or (usable and families.survey.turns and not remote):
@@ -319,14 +319,18 @@ class Side:
         self._chosen["point"], self.covered = source, True
         return _merged(estimate, self._refine(pilot), column)
 
-    def _with_more_draws(self, estimate: Estimate, column: int) -> Estimate:
+    def _with_more_draws(self, estimate: Estimate, column: int, remote: bool) -> Estimate:
         """Repeat the paths through more draws, where the quantity turns and a few times will do."""
         source, error = self._null_source, estimate.mcse[column]
-        copies = np.ceil((error / self.effort.rough_mcse) ** 2 - 0.4)
-        turning = source is not None and (self.families.survey.turns or not source.paths.monotone)
-        if not (turning and estimate.trusted[column] and 2 <= copies <= MAX_COPIES):
+        turns = self.families.survey.turns
+        if source is None or (source.paths.monotone and not (turns or source.law.guards)):
             return estimate
-        assert source is not None
+        copies = np.ceil((error / self.effort.rough_mcse) ** 2 - 0.4)
+        # Among the draws, large terms are bounded: it is only their number that is lacking.
+        if not remote and not self._is_good(estimate, column):
+            copies = MAX_COPIES
+        elif not (estimate.trusted[column] and 2 <= copies <= MAX_COPIES):
+            return estimate
         # Where the paths are dear, it is the budget and not the draws that limits the error.
         dear = self.evaluations_for(source) * len(source.law.values) > MAX_MULTIPLIED
         if dear or self.effort.slack > 1:
@@ -338,7 +342,7 @@ class Side:
         key = source.grid.null_columns[self.grid.null_columns.index(column)]
         pilot = best_pilot(law, [replace(source, law=law, paths=paths)], Goal([key]))
         assert pilot is not None
-        effort = replace(self.effort, work=2 * self.effort.work, target_mcse=error, turns=True)
+        effort = replace(self.effort, work=2 * self.effort.work, target_mcse=0.02, turns=True)
         found = refine(law, pilot, effort)
         if source.grid is self.grid:
             return estimate.improved_by(found)

@@ -4,7 +4,8 @@ The density is the mean of the conditional densities on any lines. It is finite 
 some lines have a mean, which the shape of their upper tail tells.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -13,12 +14,13 @@ from pymc_relbelief.core.conditioning import OnPaths
 from pymc_relbelief.core.frames import Survey
 from pymc_relbelief.core.laws import Array, ScalarLaw
 from pymc_relbelief.core.layout import Layout
-from pymc_relbelief.core.paths import axis_lines, regression_lines
+from pymc_relbelief.core.paths import Paths, axis_lines, regression_lines
 
 SEED = 0  # the verdict is a property of the model, and must not change with the user's seed
 AMID = 0.01  # of the draws on each side; in a tail, terms are heavy for other reasons
-CROWDING = 1.25  # of the draws nearest to the point; a logarithmic pole has about 2
-NEAREST = 2500  # draws whose lines are followed: the large terms are among theirs
+CROWDING = 3.5  # errors by which the draws are denser near the point; a logarithmic pole has 6
+NEAREST = 400, 2500  # draws whose lines are followed: the large terms are among theirs
+NEAREST_VALUES = 1e5  # their coordinates; a wide model has fewer draws in all
 TAIL = 120  # terms, which give the shape to a tenth
 # The shape is 1 at a logarithmic pole, as that of a * b, and 1/2 at the cusp of a * b + c * d.
 MAX_SHAPE = 0.72
@@ -34,16 +36,23 @@ def is_singular(
     point = question.hypothesis
     if not point or not point.is_point or question.delta or layout.is_event or not layout.smooth:
         return False
-    if np.isclose(layout.atoms, point.low, 1e-9, 0).any() or not _crowded(values, point, layout):
+    on_atom = np.any(np.abs(layout.atoms - point.low) <= 1e-9 * abs(point.low))
+    if on_atom or not _crowded(values, point, layout):
         return False
     law = redrawn(SEED)
     grid = layout.grid(question)
     survey = Survey(law, grid, layout.atoms, 0.0, np.random.default_rng(SEED))
-    rows = np.argsort(np.abs(law.values - point.low))[:NEAREST]
-    lines = [survey.checked(paths) for paths in (*axis_lines(law), regression_lines(law))]
+    count = int(np.clip(NEAREST_VALUES / len(law.draws.scale), *NEAREST))
+    rows = np.argsort(np.abs(law.values - point.low))[:count]
+
+    def candidates() -> Iterator[Paths]:
+        lines = map(survey.checked, chain(axis_lines(law), [regression_lines(law)]))
+        yield from (each for each in lines if each.monotone)
+        if survey.turns or survey.varies:
+            yield from survey.frames[-1:]
+
     shapes = []
-    usable = [each for each in lines if each.monotone]
-    for paths in usable + (survey.frames[-1:] if survey.turns or survey.varies else []):
+    for paths in candidates():
         owners, _, logs = OnPaths(law, paths, grid).landings(rows, grid.focus[0])
         terms = np.sort(np.bincount(owners, np.exp(logs - logs.max(initial=0)), len(rows)))[::-1]
         tail = np.log(terms[: min(TAIL, len(law.values) // 40)])
@@ -56,9 +65,9 @@ def is_singular(
 
 def _crowded(values: Array, point: Hypothesis, layout: Layout) -> bool:
     """Whether the draws lie on both sides of the point, and get denser as they near it."""
-    gaps = values[~np.isin(values, layout.atoms)] - point.low
+    gaps = (values[~np.isin(values, layout.atoms)] if len(layout.atoms) else values) - point.low
     if len(gaps) < 500 or not AMID < np.mean(gaps > 0) < 1 - AMID:
         return False
     ranks = np.array([max(len(gaps) // 200, 80), len(gaps) // 4])
-    near, wide = ranks / np.partition(np.abs(gaps), ranks)[ranks]
-    return bool(near > CROWDING * wide)
+    near, wide = ranks / np.sort(np.abs(gaps))[ranks]
+    return bool(np.log(near / wide) > CROWDING / np.sqrt(ranks[0]))

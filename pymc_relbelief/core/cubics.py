@@ -1,0 +1,61 @@
+"""Local cubic interpolation that keeps clear of jumps, with an estimate of its error."""
+
+import numpy as np
+
+from pymc_relbelief.core.laws import Array
+
+SUBCELLS = 8  # into which each interval between two nodes is divided
+STEPS = np.arange(SUBCELLS) / SUBCELLS
+OTHERS = (np.arange(4) + np.arange(1, 4)[:, None]) % 4
+
+
+def cubics(nodes: Array, values: Array, usable: Array, noise: Array) -> tuple[Array, Array]:
+    """Return the weights of the nodes at each fine level, and the errors, (intervals, subcells).
+
+    Each interval takes the cubic through its four nearest nodes, unless one that lies to a side
+    is far smoother, as beside a jump (essentially non-oscillatory interpolation).
+    """
+    count, widths = len(nodes), nodes[1:] - nodes[:-1]
+    differences = np.where(usable, values, np.nan)
+    for order in (1, 2, 3):
+        differences = (differences[1:] - differences[:-1]) / (nodes[order:] - nodes[:-order])
+    third, fourth = (
+        np.concatenate([[np.nan] * pad, each, [np.nan] * pad])
+        for each, pad in (
+            (differences, 2),
+            ((differences[1:] - differences[:-1]) / (nodes[4:] - nodes[:-4]), 3),
+        )
+    )
+    interval = np.arange(count - 1)
+    options = interval + np.array([[1], [0], [2]])  # two more than the first node of each cubic
+    roughness = np.fmin(np.abs(third[options]) * widths**3, np.inf)
+    roughness[1:] = 8 * roughness[1:] + noise + 1e-3
+    choice = options[roughness.argmin(axis=0), interval]
+    straight = np.isinf(roughness.min(axis=0))
+
+    near = (choice - 2).clip(0, count - 4) + np.arange(4)[:, None]
+    x, levels = nodes[near][..., None], nodes[:-1, None] + widths[:, None] * STEPS
+    others = x[OTHERS]
+    shares = ((levels - others) / (x - others)).prod(axis=0)
+    # Two nodes could be added. One beyond a jump would tell nothing, and one alone tells little.
+    sides = np.array([fourth[choice], fourth[choice + 1]])
+    wider = np.abs(np.concatenate([[np.nan], third, [np.nan]])[[choice, choice + 2]])
+    jumps = (wider > 8 * np.abs(third[choice])) & (wider > 8 * wider[::-1]) | np.isnan(sides)
+    sides = np.where(jumps, 2 * sides[::-1], sides)
+    following = np.where(np.abs(sides[0]) > np.abs(sides[1]), *sides)
+    doubt = following[:, None] * (levels - x).prod(axis=0)
+    rises = np.where(usable[1:] & usable[:-1], values[1:] - values[:-1], 0)
+    slopes = np.concatenate([[np.inf], np.abs(rises) / widths, [np.inf]])
+    # A jump in an interval far narrower than its neighbours barely shows in the differences.
+    steep = slopes[1:-1] > 4 * np.maximum(slopes[2:], slopes[:-2])
+    unsure = straight | np.isnan(following) | steep
+    if unsure.any():
+        doubt[unsure] = (
+            rises[unsure, None] * STEPS * (1 - STEPS) / np.where(steep, 1, 2)[unsure, None]
+        )
+        near[:, straight] = interval[straight] + np.array([[0], [1], [0], [1]])
+        shares[:, straight] = np.stack([1 - STEPS, STEPS, 1 - STEPS, STEPS])[:, None]
+    weights = np.zeros((count, SUBCELLS * (count - 1) + 1))
+    weights[near[..., None], np.arange(weights.shape[1] - 1).reshape(-1, SUBCELLS)] = shares
+    weights[-1, -1] = 1
+    return weights, doubt
