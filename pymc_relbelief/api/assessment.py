@@ -202,7 +202,7 @@ class _Job:
         if measured == "continuous":
             supports = find_supports(prior, self.rng)
         if self.request.distance:
-            supports = [replace(support, low=0.0) for support in supports]
+            supports = [replace(support, low=max(support.low, 0.0)) for support in supports]
         before = Samples(prior.values.T, prior.draws.chains)
         layouts = _layouts(elements, measured, posterior.values.T, before, supports, questions)
         subject = Subject(

@@ -65,8 +65,6 @@ def settle(
     draws = problem.posterior
     mixing = "ok" if problem.constant else convergence(draws.values, draws.chains)
     for comparison in () if problem.constant else comparisons:
-        if comparison.from_draws and unvisited:
-            break  # the draws lack a region that the density has
         found = conclude(comparison, problem.asked)
         outcomes = _audit(problem, comparison, found)
         if mixing != "ok":  # such draws can deny nothing, and the row is flagged for them
@@ -74,7 +72,9 @@ def settle(
         unvisited |= outcomes[0] == "unvisited"
         excused = problem.by_quadrature and outcomes == ["unvisited", "agrees"]
         attempts.append(_Attempt(comparison, found, excused or set(outcomes) == {"agrees"}))
-        if attempts[-1].merit >= (True, True, True, -poor_mcse):
+        if unvisited:  # another route would only fail to find what the draws lack
+            del attempts[:-1]
+        if unvisited or attempts[-1].merit >= (True, True, True, -poor_mcse):
             break
     best = max(attempts, key=lambda attempt: attempt.merit, default=None)
     found = best.found if best and best.agrees else _nothing(problem.question)

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from pymc_relbelief.core.bridge import Normalizer
-from pymc_relbelief.core.conditioning import Goal, Source, best_pilot, refine
+from pymc_relbelief.core.conditioning import Goal, OnPaths, Source, best_pilot, refine
 from pymc_relbelief.core.effort import Effort
 from pymc_relbelief.core.estimates import Estimate, scalar_estimate
 from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, ScalarLaw
@@ -85,19 +85,26 @@ def pull(
         return None
 
     found: Estimate | None = None
-    log_ratio = np.logaddexp.reduce([mass.log for mass, _ in masses]) - total.log
+    points = []
     for mass, draws in masses:
-        draws = replace(draws, points=part.completed(draws.points))
-        there = replace(law, draws=draws, values=law.quantity(draws.points))
+        points.append(part.completed(draws.points))
+        there = _with_draws(law, replace(draws, points=points[-1]))
         pilot = best_pilot(there, sources(there, tilt), destination.goal)
         if pilot is None or (not modes and pilot.variance > MAX_VARIANCE):
             return None
-        # Each of several modes would find the others.
-        if audit and not modes and not audit(pilot.source, log_ratio):
-            return None
         share = refine(there, pilot, effort).times(_scalar(mass, rng))
         found = share if found is None else found.plus(share)
-    return found and found.over(_scalar(total, rng))
+    assert found is not None and pilot is not None
+    source = pilot.source
+    if modes and isinstance(source, OnPaths):  # each mode would find that it misses the others
+        everywhere = _with_draws(law, Draws(rng.permutation(np.concatenate(points))))
+        source = replace(source, law=everywhere)
+    log_ratio = np.logaddexp.reduce([mass.log for mass, _ in masses]) - total.log
+    return None if audit and not audit(source, log_ratio) else found.over(_scalar(total, rng))
+
+
+def _with_draws(law: ScalarLaw, draws: Draws) -> ScalarLaw:
+    return replace(law, draws=draws, values=law.quantity(draws.points))
 
 
 def _scalar(mass: Normalizer, rng: np.random.Generator) -> Estimate:
