@@ -23,7 +23,9 @@ def check_by_savage_dickey(model, log_prior, grid, ref_val, y, se, idata=None, *
         pm.Normal("y", model["lam"], se, observed=y)
     total = log_integral(lambda x: log_prior(x) + stats.norm.logpdf(y, x, se), grid)
     exact = stats.norm.logpdf(y, ref_val, se) - total + log_integral(log_prior, grid)
-    check_log_rb(assess(idata or sample(model), model, ref_vals=ref_val, **kwargs), exact)
+    # At the default step size, PyMC 5 diverges now and then under an ordered transform.
+    idata = idata or sample(model, target_accept=0.95)
+    check_log_rb(assess(idata, model, ref_vals=ref_val, **kwargs), exact)
 
 
 def test_ordered_with_unequal_priors():

@@ -10,7 +10,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node
-from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.graph.rewriting.basic import PatternNodeRewriter, in2out, node_rewriter
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.rewriting import blockwise, subtensor
@@ -44,6 +44,19 @@ def _eager_branch(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
     condition, *branches = node.inputs
     chosen = zip(node.outputs, branches, branches[len(node.outputs) :], strict=False)
     return [out.type.filter_variable(pt.switch(condition, a, b)) for out, a, b in chosen]
+
+
+def _is_minus_one(variable: Variable) -> bool:
+    return isinstance(variable, Constant) and variable.data.size == 1 and variable.data.item() == -1
+
+
+# Canonical form writes -p as -1 * p, which PyTensor 2's own rewrite of log1p(-p) does not match.
+# Beyond a logit of 37, 1 - p would round to 0.
+_LOG_COMPLEMENT = PatternNodeRewriter(
+    (pt.log1p, (pt.mul, {"pattern": "sign", "constraint": _is_minus_one}, (pt.sigmoid, "logit"))),
+    (pt.neg, (pt.softplus, "logit")),
+    allow_multiple_clients=True,
+)
 
 
 class _CoreShape(Op):
@@ -87,7 +100,11 @@ def _flatten_sliced_update(fgraph: FunctionGraph, node: Apply) -> list[Variable]
 
 # The parameter checks go first: in a batch, one invalid row would fail them for every row.
 OPEN = (in2out(_inline), in2out(local_check_parameter_to_ninf_switch), in2out(_drop_check))
-PREPARE = (in2out(_inline, _flatten_sliced_update, _eager_branch), in2out(_use_core_shape))
+PREPARE = (
+    in2out(_inline, _flatten_sliced_update, _eager_branch),
+    in2out(_LOG_COMPLEMENT),
+    in2out(_use_core_shape),
+)
 UNLOOP = in2out(
     blockwise.local_useless_unbatched_blockwise,
     blockwise.local_blockwise_reshape,

@@ -62,9 +62,16 @@ def assess(
         )  # fmt: skip
 
     def finished(after: Estimate, before: Estimate) -> Comparison:
+        nonlocal prior
         before = prior.with_null(before)
         check_prior_mass(grid, before, after)
-        return compared(posterior.with_null(after), prior.with_curve(before))
+        before = prior.with_curve(before)
+        # Draws that are pulled within a funnel miss its neck.
+        centred = prior.law is grounds[1][0] and not grid.bound_side
+        if prior.has_pulled and centred and (straightened := non_centred(1)):
+            prior = side(1, straightened)
+            before = prior.with_curve(prior.with_null(prior.estimate(grid)))
+        return compared(posterior.with_null(after), before)
 
     def regridded(comparison: Comparison, urgent: bool = False) -> Grid | None:
         """Return a grid that is wider where a region runs off it, and finer where it is coarse.

@@ -62,6 +62,7 @@ class Side:
         self.effort, self.rng, self.prior = effort, rng, prior
         self.methods: list[str] = []
         self.covered = True  # until a search finds mass at the hypothesis that no route weighs
+        self.has_pulled = False  # or has tried to
         self.way: str | None = None  # to a bound
         self._chosen: dict[str, Source] = {}  # by purpose, so that a finer grid needs no pilots
         self._pilots: dict[str, Pilot | None] = {}  # on the present grid
@@ -431,7 +432,7 @@ class Side:
         if self._unmixed or not any(sources(law, np.zeros_like)):
             return estimate
         terrain = self.terrain if law is self.law else Terrain(law.density, law.draws, self.rng)
-        support = self.grid.support
+        support, self.has_pulled = self.grid.support, True
         destination = replace(destination, branches=self.families.survey.turns)
         pulled = pull(law, terrain, support, destination, sources, audit, self.effort, self.rng)
         if pulled is None:
