@@ -56,6 +56,12 @@ def test_a_threshold_makes_an_atom_and_two_gaps():
     assert np.isnan(row["curve_log_rb"][in_gaps]).all()
 
 
+def test_a_threshold_that_is_narrow_beside_the_prior():
+    t, fit, _ = normal_means(0.1, 0.2, prior_sd=10)
+    row = assess(*fit, {"q": pt.switch(abs(t) > 0.13, t, 0)}, ref_vals=0, delta=0.1)
+    check(row, "log_prior_prob", np.log(2 * norm.cdf(0.013) - 1))
+
+
 def test_the_estimate_and_the_regions_keep_out_of_a_gap():
     t, fit, _ = normal_means(0.3, 0.4)
     row = assess(*fit, {"q": t + (t > 0.2)}, ref_vals=0)

@@ -105,6 +105,15 @@ def test_a_null_with_a_mirror_image(observed):
     check_log_rb(row, np.log(at_nulls / (norm.pdf(1) * norm.pdf(0))), 0.05)
 
 
+def test_a_curved_null_is_one_branch():
+    t, fit, law = normal_means([0.7, 0.6, 1.6], 0.25)
+    s = np.linspace(-6, 4, 4001)
+    curve = np.column_stack([s, s**2, np.exp(s)])
+    exact = np.log(law.pdf(curve).prod(axis=1).sum() / norm.pdf(curve).prod(axis=1).sum())
+    gaps = pt.stack([t[1] - t[0] ** 2, t[2] - pt.exp(t[0])])
+    check_log_rb(ask(fit, gaps, rb.concentration), exact, 0.04)
+
+
 def test_an_angle_at_its_bound():
     t, fit, law = normal_means([-1, 0.05], 0.4)
     radius = np.linspace(0, 4, 40001)

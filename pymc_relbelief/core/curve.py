@@ -188,10 +188,12 @@ def interpolate(
         # A node without a value takes that of its higher neighbour, which has the mass if any has.
         starts = SUBCELLS * (1 + np.flatnonzero(~usable[1:]))
         filled[:, starts] = np.maximum(filled[:, starts], filled[:, starts - 1])
-        fine = np.where(known, fine, filled)
+        # A cubic that fails only just is not shown, but still ranks better than a straight line.
+        kept = known | np.append(np.repeat(~plain, SUBCELLS), False)
+        fine = np.where(kept, fine, filled)
         flat = np.repeat(np.fmax(after.log - np.log(widths), NONE), SUBCELLS)
-        log_density = np.where(known, log_density, np.append(flat, flat[-1]))
-        shape[broken], excess[:, broken] = 1, 0
+        log_density = np.where(kept, log_density, np.append(flat, flat[-1]))
+        shape[plain], excess[:, broken] = 1, 0
         # The narrow intervals around a jump hide nothing.
         promising = plain & paired & (widths > NARROW * (grid.bulk[1] - grid.bulk[0]))
         promising &= (

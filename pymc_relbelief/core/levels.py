@@ -155,7 +155,9 @@ def _hides(panels: Panels, bent: Array, guards: AlongPaths) -> Array:
     near = np.abs(values).min(axis=0) < np.ptp(values, axis=0) / 3
     curved = level_error(values.reshape(len(values), -1)).reshape(near.shape) > 1e-3
     dipping = near & curved & ~changes.any(axis=0)
-    return dipping.any(axis=1) | (np.any(changes.sum(axis=2) > 1, axis=0) & ~bent)
+    # Two formulas may also agree at a node that is alone in its stretch, as t and 0 do at t = 0.
+    twice = (changes.sum(axis=2) > 1).any(axis=0) | (changes[1:] & changes[:-1]).any(axis=(0, 2))
+    return dipping.any(axis=1) | ((twice | changes[[0, -1]].any(axis=(0, 2))) & ~bent)
 
 
 def _width(level: Array) -> Array:

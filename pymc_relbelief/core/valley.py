@@ -107,7 +107,9 @@ def find_valleys(law: ScalarLaw, bound: float, side: int, rng: np.random.Generat
         starts = starts[np.argsort(first.gaps(law, starts))] if len(starts) else starts
         while len(starts) and failures < MAX_FAILURES:
             found, starts = _valley_below(law, starts[0], bound, side, rng), starts[1:]
-            if found and not any(each.holds(law, found.point[None])[0] for each in valleys):
+            # A curved set is described well only near the draws, so that is where two are compared.
+            feet = found.feet(law, points) if found else points
+            if found and not any(each.holds(law, feet).mean() > 0.5 for each in valleys):
                 valleys.append(found)
                 break
             failures += 1
