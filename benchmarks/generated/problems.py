@@ -53,11 +53,7 @@ class Problem:
                 drawn |= block.draw(rng, 4000, POSTERIOR, list(range(block.size)))
         free = {rv.name: drawn[rv.name].T for rv in model.free_RVs}
         draws = {name: a.reshape(4, 1000, *a.shape[1:]) for name, a in free.items()}
-        if int(pm.__version__.split(".")[0]) >= 6:
-            return model, from_dict({"posterior": draws})
-        import arviz as az
-
-        return model, az.from_dict(posterior=draws)
+        return model, from_dict({"posterior": draws})
 
     def run(self, fit=None, **options):
         """Call the library, and return its rows. `options` are passed on."""

@@ -48,15 +48,19 @@ def audit(estimate: Estimate, log_excess: Array | float, grid: Grid, draws: Samp
     if len(sets):
         error = np.append(error, mass[-2:] * np.fmin(null.mcse, 1))
     deviance, due = _deviance(seen, mass, error, size)
-    failed = []
+    if deviance.max() <= MAX_DEVIANCE:
+        return "agrees"
+    failed, places = [], np.searchsorted(grid.edges, levels, side="right")
+    # A count of none has no autocorrelation of its own to go by.
+    overall = effective_size(special.expit(levels), draws.chains)
     for test in np.argsort(-deviance)[: min(np.sum(deviance > MAX_DEVIANCE), 16)]:
-        member = cells.trusted & (np.arange(grid.cells) >= starts[test % len(starts)])
-        member &= np.arange(grid.cells) < stops[test % len(starts)]
-        member = member if test < len(starts) else sets[test - len(starts)]
-        inside = member[np.searchsorted(grid.edges, levels, side="right")].astype(float)
-        # A count of none has no autocorrelation of its own to go by.
-        sizes = [effective_size(each, draws.chains) for each in (inside, special.expit(levels))]
-        if deviance[test] * min(*sizes, size) / size > MAX_DEVIANCE:
+        if test < len(starts):
+            index = np.arange(grid.cells)
+            member = cells.trusted & (index >= starts[test]) & (index < stops[test])
+        else:
+            member = sets[test - len(starts)]
+        own = effective_size(member[places].astype(float), draws.chains)
+        if deviance[test] * min(own, overall, size) / size > MAX_DEVIANCE:
             failed.append(test)
     if not failed:
         return "agrees"

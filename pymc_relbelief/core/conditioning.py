@@ -191,6 +191,11 @@ class Pilot:
         """The relative variance of the terms that the goal names."""
         return sum(self.goal.variances(self.terms))
 
+    @property
+    def evaluations_per_draw(self) -> float:
+        """What the source takes for each draw."""
+        return self.evaluations / len(self.terms.values)
+
     def log_mean(self, column: int) -> float:
         """Return the log of a column's mean without its largest term, which may be luck."""
         values = np.sort(self.terms.values[:, column])[:-1]
@@ -198,10 +203,9 @@ class Pilot:
 
     def effort(self, draws: int) -> float:
         """Return the variance times the evaluations for a draw. Few draws make the first dearer."""
-        count = len(self.terms.values)
-        if self.variance >= count / 2:  # too few terms to tell
+        if self.variance >= len(self.terms.values) / 2:  # too few terms to tell
             return np.inf
-        return self.variance * (self.evaluations / count + DRAW_EVALUATIONS / draws)
+        return self.variance * (self.evaluations_per_draw + DRAW_EVALUATIONS / draws)
 
 
 def whole_rounds(draws: Draws, count: float) -> int:
@@ -267,7 +271,7 @@ def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf
     """
     order, goal = law.order(), pilot.goal
     terms, done = pilot.terms, len(pilot.terms.values)
-    evaluations, columns = pilot.evaluations / done, terms.values.shape[1]
+    evaluations, columns = pilot.evaluations_per_draw, terms.values.shape[1]
     per_draw = evaluations * (point_cost(law.density) + OVERHEAD) + columns * COLUMN_COST
     # A sheet is already an average over many lines.
     pooled = isinstance(pilot.source, OnPaths) and pilot.source.paths.lattice

@@ -22,9 +22,7 @@ MISFIT = 0.02, 0.03
 SHAPE_MISFIT = 0.05  # of the posterior density, which only spreads the mass within an interval
 STEEP = 5.0  # nats of density across an interval, beyond which its mass tells only of one end
 STEEP_MISFIT = 0.25
-PROMISING = (
-    3.0  # nats below the peak from which an interval that is not known may hold a higher one
-)
+PROMISING = 3.0  # nats below the peak from which an unknown interval may hold a higher one
 WIDE = 0.15  # posterior mass; the first nodes leave at most 0.1 between them
 NARROW = 0.02  # of the posterior's range: an interval that is left only around a jump
 ROUGH = 0.5  # nats by which log RB may differ from its rough value where it is not known
@@ -173,6 +171,8 @@ def interpolate(
 
     known, unranked, shape = np.ones(len(levels), bool), 0.0, shape[0]
     promising = np.zeros(len(widths), bool)
+    # The narrow intervals around a jump hide nothing.
+    hiding = plain & paired & (widths > NARROW * (grid.bulk[1] - grid.bulk[0]))
     if broken.any():
         # A node between two such intervals may lie on the very jump.
         if not broken.all():
@@ -194,9 +194,7 @@ def interpolate(
         flat = np.repeat(np.fmax(after.log - np.log(widths), NONE), SUBCELLS)
         log_density = np.where(kept, log_density, np.append(flat, flat[-1]))
         shape[plain], excess[:, broken] = 1, 0
-        # The narrow intervals around a jump hide nothing.
-        promising = plain & paired & (widths > NARROW * (grid.bulk[1] - grid.bulk[0]))
-        promising &= (
+        promising = hiding & (
             np.maximum(means[0], np.maximum(rows[0, 1:], rows[0, :-1]))
             > fine[0, known].max() - PROMISING
         )
@@ -220,9 +218,7 @@ def interpolate(
     lumpy = np.abs(excess[0]) > 2 * chance + SHAPE_MISFIT
     coarse = np.zeros(len(empty) - 1, bool)
     coarse[first:last] = (plain & sound[1:] & sound[:-1] | lumpy) & (between[0, 1:-1] > SLIGHT)
-    coarse[first:last] |= promising | (
-        turns & plain & paired & (widths > NARROW * (grid.bulk[1] - grid.bulk[0]))
-    )
+    coarse[first:last] |= promising | (turns & hiding)
     if first > 0 and empty[first - 1]:
         coarse[first - 1] = mass[0, 0] > SLIGHT
     if last < len(coarse) and empty[last + 1]:

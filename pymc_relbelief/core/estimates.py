@@ -101,6 +101,10 @@ class Estimate:
             np.where(chosen, self.trusted, other.trusted),
         )
 
+    def is_within(self, column: int, mcse: float) -> bool:
+        """Whether an entry is trusted, with an error below `mcse`."""
+        return bool(self.trusted[column] and self.mcse[column] < mcse)
+
     def trusted_only(self, where: Array) -> "Estimate":
         """Withdraw trust outside `where`."""
         return replace(self, trusted=self.trusted & where)

@@ -102,12 +102,11 @@ class Families:
 
     def sheets(self) -> Paths | None:
         """Return lines along the best axis, side by side across the next, if both matter."""
-        axes = [each for each in self._axis_lines if each.axis is not None]
-        inner = next((each for each in map(self.survey.checked, axes) if each.monotone), None)
-        outer = [each.axis for each in axes if inner and each.axis not in (None, inner.axis)]
-        if inner is None or not outer:
-            return None
-        return sheets(self.law, inner, int(outer[0] or 0))
+        axes = {each.axis: each for each in self._axis_lines if each.axis is not None}
+        checked = map(self.survey.checked, axes.values())
+        inner = next((each for each in checked if each.monotone), None)
+        outer = [axis for axis in axes if inner and axis != inner.axis]
+        return sheets(self.law, inner, outer[0]) if inner and outer else None
 
     def source(self, law: ScalarLaw, paths: Paths, tilt: PointFunction | None = None) -> OnPaths:
         """Follow paths over the whole grid."""

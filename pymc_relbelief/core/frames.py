@@ -50,7 +50,7 @@ class Survey:
         """Draws, then the same draws moved. In a tail another branch may take over."""
         law, points = self.law, self.law.draws.points[self._rows]
         moved = points[len(points) // 2 :]
-        relevant = law.relevant_coordinates()
+        relevant = law.relevant_coordinates
         # One, two or many of the coordinates that are known to matter, and some of the others.
         density = self.rng.choice([1, 2, len(relevant)], (len(moved), 1)) / max(relevant.sum(), 1)
         moves = self.rng.normal(size=moved.shape)
@@ -97,7 +97,7 @@ class Survey:
     @cached_property
     def spreading(self) -> Paths | None:
         """Rays that serve a measure of spread, such as a range, if the quantity is one."""
-        if self.law.relevant_coordinates().sum() < 3:
+        if self.law.relevant_coordinates.sum() < 3:
             return None
         paths = self.checked(dilation(self.law))
         return paths if paths.usable else None
@@ -139,7 +139,7 @@ class Survey:
 
         A sum of heavy-tailed terms is large when any one of them is (Asmussen and Kroese 2006).
         """
-        axes = self._axes if self.turns else np.flatnonzero(self.law.relevant_coordinates())
+        axes = self._axes if self.turns else np.flatnonzero(self.law.relevant_coordinates)
         if not 1 < len(axes) <= MAX_LINES:
             return None
         centre = np.median(self.law.draws.thinned(256), axis=0)

@@ -71,7 +71,15 @@ def compare_draws(
         method = "series" if layout.smooth and not layout.is_event else "counts"
         needed = fit.prior_draws_needed if fit else _draws_needed(*estimates[:2], grid, sizes[1])
         # It answers only where there are draws, so there is nothing further out to search for.
-        yield Comparison(grid, *estimates, sizes, method, True, True, needed)
+        yield Comparison(
+            grid,
+            *estimates,
+            sizes,
+            method,
+            covered=True,
+            from_draws=True,
+            prior_draws_needed=needed,
+        )
 
 
 def _misfits(estimates: Sequence[Estimate], rows: list[Samples], grid: Grid, strict: bool) -> bool:

@@ -1,7 +1,7 @@
 """What the core knows of a model: densities, draws and quantities on a flat space."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -114,6 +114,10 @@ class ScalarLaw:
         """The median of the quantity, with the values a standard deviation below and above it."""
         return np.quantile(self.values[:: 1 + len(self.values) // 8000], [0.16, 0.5, 0.84])
 
+    def with_draws(self, draws: Draws) -> "ScalarLaw":
+        """Return the law with other draws, and the quantity at those."""
+        return replace(self, draws=draws, values=self.quantity(draws.points))
+
     def order(self) -> Array:
         """Return the rows in the order of their use.
 
@@ -139,6 +143,7 @@ class ScalarLaw:
             slopes = changes / nudges * (np.abs(changes) > 1e-14 * np.abs(values[:, -1:]))
         return np.nan_to_num(slopes, posinf=0, neginf=0) * self.density.continuous
 
+    @cached_property
     def relevant_coordinates(self) -> Array:
-        """Mark the continuous coordinates that the quantity depends on."""
+        """A mask of the continuous coordinates that the quantity depends on."""
         return self.slopes(self.draws.thinned(16)).any(axis=0)

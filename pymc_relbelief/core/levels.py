@@ -49,7 +49,7 @@ def resolve_levels(
     per_path = MAX_PANELS_PER_PATH + 4 * (0 if reach.edges is None else len(reach.edges))
     done, budget = [], max(per_path * count, MIN_PANELS)
     whole, growing = panels.half_width, np.full(len(panels.path), reach.turns)
-    relevance = _Relevance(panels, count, reach) if reach.turns else None
+    relevance = _Relevance(panels, count, reach.edges) if reach.turns else None
     for step in range(MAX_ROUNDS + 1):
         level, span = panels.level, reach.possible(panels.level)
         sharp = reach.holds_focus(panels.path, *span)
@@ -124,15 +124,14 @@ def _worth_splitting(
 class _Relevance:
     """The density that finished panels have at each edge, beside which others may be negligible."""
 
-    def __init__(self, panels: Panels, count: int, reach: Reach) -> None:
-        self.log_total, self.edges = np.full(count, -np.inf), reach.edges
+    def __init__(self, panels: Panels, count: int, edges: Array | None) -> None:
+        assert edges is not None  # paths on which the level may turn share their edges
+        self.log_total, self.edges = np.full(count, -np.inf), edges
         np.maximum.at(self.log_total, panels.path, panels.log_mass)
-        self.floor = np.full(1 if reach.edges is None else len(reach.edges) + 1, -np.inf)
+        self.floor = np.full(len(edges) + 1, -np.inf)
 
     def of(self, panels: Panels, span: tuple[Array, Array], finished: Array) -> Array:
         """Take note of the `finished` panels, and mark those that still matter."""
-        if self.edges is None:
-            return np.ones(len(finished), bool)
         some = panels[np.flatnonzero(finished)[:: 1 + finished.sum() // 512]]
         lowest, highest = np.sort(some.level[[0, -1], :, None], axis=0)
         heights = some.log_density.min(axis=0) - self.log_total[some.path]

@@ -269,7 +269,7 @@ def compare_many(
             after[i].over(before[i]),
             sizes,
             "lines",
-            True,
+            covered=True,
             fixed_grid=True,
         )
         for i in after.keys() & before.keys()

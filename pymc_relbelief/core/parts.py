@@ -58,7 +58,7 @@ def connected_part(law: ScalarLaw, rng: np.random.Generator) -> Part:
     some = draws[:PROBES]
     throws = rng.normal(size=some.shape) * 10 ** rng.uniform(0.3, 1.4, (len(some), 1))
     wild = some + throws * law.draws.scale * law.density.continuous
-    inside = law.relevant_coordinates() | law.slopes(wild).any(axis=0) | ~law.density.continuous
+    inside = law.relevant_coordinates | law.slopes(wild).any(axis=0) | ~law.density.continuous
     first, second = np.vstack([some, wild]), np.tile(draws[-PROBES:], (2, 1))
     gradient = law.density.log_and_gradient(first)[1]
     while not inside.all():

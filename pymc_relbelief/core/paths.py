@@ -158,8 +158,8 @@ class Bundle:
         count = min(np.isfinite(positions).sum(axis=1).max(), MAX_LANDMARKS)
         if not count:
             return None
-        nearest = np.argsort(np.abs(positions), axis=1)[:, :count]
-        return np.take_along_axis(positions, nearest, axis=1).T
+        closest = np.argsort(np.abs(positions), axis=1)[:, :count]
+        return np.take_along_axis(positions, closest, axis=1).T
 
     def _chunks(self, path: Array, positions: Array) -> Iterator[tuple[Array, tuple[int, ...]]]:
         """Yield the points, as many at a time as fit the cache, and their arrangement."""
@@ -229,7 +229,7 @@ def rays(law: ScalarLaw, valleys: Sequence[Valley]) -> Paths:
 
 def dilation(law: ScalarLaw) -> Paths:
     """Return rays that spread the quantity's coordinates about their common middle."""
-    moved = law.relevant_coordinates()
+    moved = law.relevant_coordinates
     centre, rank = np.median(law.draws.thinned(64)[:, moved]), int(moved.sum())
     rate = (2 * rank) ** -0.5
     return Paths(lambda _, points: rate * (points - centre) * moved, "dilation", rate, rank * rate)
@@ -285,7 +285,7 @@ def lines_to_bound(law: ScalarLaw, bound: float) -> list[Paths]:
     points = law.draws.thinned(16)
     gaps = np.abs(law.quantity(points) - bound)
     scale = law.draws.scale
-    axes = np.flatnonzero(law.relevant_coordinates())
+    axes = np.flatnonzero(law.relevant_coordinates)
     signs = np.sign(law.slopes(points)).mean(axis=0).round()
     # The quantity can only tend to a bound along an axis in which it is monotone.
     directions = [np.arange(len(scale)) == axis for axis in axes if signs[axis]][:20]

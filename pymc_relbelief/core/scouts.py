@@ -26,7 +26,7 @@ def find_rivals(law: ScalarLaw, known: Array, rng: np.random.Generator) -> Array
     Scouts keep the coordinates that the quantity depends on, and so its value. Each throws a few
     of the others far out, from where the known points or the draws have them.
     """
-    free = law.density.continuous & ~law.relevant_coordinates()
+    free = law.density.continuous & ~law.relevant_coordinates
     if not free.any():
         return known[:0]
     count = int(np.clip(THROWS * free.sum(), *SCOUTS))

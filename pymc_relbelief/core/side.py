@@ -102,7 +102,7 @@ class Side:
     def evaluations(self) -> float:
         """How many evaluations the chosen paths take for each draw."""
         pilots = filter(None, self._pilots.values())
-        return max((each.evaluations / len(each.terms.values) for each in pilots), default=1.0)
+        return max((each.evaluations_per_draw for each in pilots), default=1.0)
 
     @property
     def is_rough(self) -> bool:
@@ -113,10 +113,10 @@ class Side:
             for key, curve in [pilot.goal.variances(pilot.terms)]
         )
 
-    def evaluations_for(self, source: Source) -> float:
+    def _evaluations_for(self, source: Source) -> float:
         """Return the evaluations that a piloted source takes for each draw."""
         pilots = (each for each in self._pilots.values() if each and each.source is source)
-        return next((each.evaluations / len(each.terms.values) for each in pilots), np.inf)
+        return next((each.evaluations_per_draw for each in pilots), np.inf)
 
     def _target(self, level: float) -> Target | None:
         """Return the level as a target, if it is far and paths can be aimed at it."""
@@ -126,7 +126,7 @@ class Side:
         return target if FAR < abs(target.distance) < np.inf else None
 
     def _is_good(self, estimate: Estimate, column: int) -> bool:
-        return bool(estimate.trusted[column] and estimate.mcse[column] < self._poor_mcse)
+        return estimate.is_within(column, self._poor_mcse)
 
     def estimate(self, grid: Grid, rough: bool = False) -> Estimate:
         """Estimate every column from the draws where they are; if `rough`, by the pilots alone."""
@@ -164,7 +164,10 @@ class Side:
             return self._pilots[purpose]
         if isinstance(known := self._chosen.get(purpose), OnPaths):
             sources = [replace(known, grid=self.grid)]
-        self._pilots[purpose] = pilot = best_pilot(self.law, sources, goal, self.effort.slack)
+        return self._adopt(purpose, best_pilot(self.law, sources, goal, self.effort.slack))
+
+    def _adopt(self, purpose: str, pilot: Pilot | None) -> Pilot | None:
+        self._pilots[purpose] = pilot
         if pilot:
             self._chosen[purpose] = pilot.source
             self.methods.append(_method(pilot.source))
@@ -206,8 +209,7 @@ class Side:
         if not ways:
             return "vanishing"
         way = min(ways, key=lambda way: pilots[way].variance)
-        self._chosen["bound"], self._pilots["bound"] = pilots[way].source, pilots[way]
-        self.methods.append(_method(pilots[way].source))
+        self._adopt("bound", pilots[way])
         return way
 
     def _with_own_paths(self, estimate: Estimate) -> Estimate:
@@ -216,7 +218,7 @@ class Side:
         if not isinstance(curve, OnPaths):
             return estimate
         proven = curve.paths
-        if estimate.trusted[column] and estimate.mcse[column] < 1.5 * self.effort.target_mcse:
+        if estimate.is_within(column, 1.5 * self.effort.target_mcse):
             self.terrain.favourite = self.terrain.favourite or proven.kind
             return estimate
         # The strength hinges on the slope of RB at the point, so its neighbours come along.
@@ -274,7 +276,7 @@ class Side:
         if self.covered:
             estimate = self._with_more_draws(estimate, column, remote)
         # Among the draws of a quantity that turns, pulling is slow and gains little.
-        usable = estimate.trusted[column] and estimate.mcse[column] < USABLE_MCSE
+        usable = estimate.is_within(column, USABLE_MCSE)
         if self._is_good(estimate, column) or (usable and families.survey.turns and not remote):
             return estimate
         audit = partial(self._covers, level) if remote else None
@@ -333,11 +335,11 @@ class Side:
         elif not (estimate.trusted[column] and 2 <= copies <= MAX_COPIES):
             return estimate
         # Where the paths are dear, it is the budget and not the draws that limits the error.
-        dear = self.evaluations_for(source) * len(source.law.values) > MAX_MULTIPLIED
+        dear = self._evaluations_for(source) * len(source.law.values) > MAX_MULTIPLIED
         if dear or self.effort.slack > 1:
             return estimate
         draws = multiply(source.law.density, source.law.draws, int(copies), self.rng)
-        law = replace(source.law, draws=draws, values=source.law.quantity(draws.points))
+        law = source.law.with_draws(draws)
         steps = source.paths.steps
         paths = replace(source.paths, steps=lambda rows, at: steps(rows // int(copies), at))
         key = source.grid.null_columns[self.grid.null_columns.index(column)]
@@ -361,10 +363,8 @@ class Side:
         return _merged(estimate, self._refine(pilot), column)
 
     def _towards_bound(self, column: int) -> Destination:
-        valleys, law = (
-            [] if self.way == "vanishing" else self.families.valleys,
-            self.families.bound_law,
-        )
+        law = self.families.bound_law
+        valleys = [] if self.way == "vanishing" else self.families.valleys
         power = 2 / valleys[0].degree if valleys else 2.0 if self.way == "crossing" else 1.0
         # Chains must start in every branch, however few draws are near it.
         several = valleys if len(valleys) > 1 and self.way == "rays" else []
@@ -378,7 +378,7 @@ class Side:
         )
 
     def _aim(self, estimate: Estimate, target: Target, column: int) -> Estimate:
-        if estimate.trusted[column] and estimate.mcse[column] < self._aimed_mcse:
+        if estimate.is_within(column, self._aimed_mcse):
             return estimate
         slack, survey = self.effort.slack, self.families.survey
         behind = target.middle - np.sign(target.distance) * target.deviation
@@ -393,7 +393,7 @@ class Side:
                 self._chosen["point"] = source
                 return _merged(estimate, self._refine(pilot), column)
         # The lines were cut short in the hope of better paths.
-        near = estimate.trusted[column] and estimate.mcse[column] < 1.2 * self.effort.rough_mcse
+        near = estimate.is_within(column, 1.2 * self.effort.rough_mcse)
         return self._with_point(estimate) if self._cut_short and not near else estimate
 
     def with_curve(self, estimate: Estimate) -> Estimate:
@@ -426,7 +426,7 @@ class Side:
         audit: Callable[[Source, float], bool] | None,
     ) -> Estimate:
         (column,) = destination.goal.key
-        usable = estimate.trusted[column] and estimate.mcse[column] < USABLE_MCSE
+        usable = estimate.is_within(column, USABLE_MCSE)
         if usable and not self.effort.affords_sampling(len(law.density.continuous)):
             return estimate
         if self._unmixed or not any(sources(law, np.zeros_like)):

@@ -88,7 +88,7 @@ def pull(
     points = []
     for mass, draws in masses:
         points.append(part.completed(draws.points))
-        there = _with_draws(law, replace(draws, points=points[-1]))
+        there = law.with_draws(replace(draws, points=points[-1]))
         pilot = best_pilot(there, sources(there, tilt), destination.goal)
         if pilot is None or (not modes and pilot.variance > MAX_VARIANCE):
             return None
@@ -97,14 +97,10 @@ def pull(
     assert found is not None and pilot is not None
     source = pilot.source
     if modes and isinstance(source, OnPaths):  # each mode would find that it misses the others
-        everywhere = _with_draws(law, Draws(rng.permutation(np.concatenate(points))))
+        everywhere = law.with_draws(Draws(rng.permutation(np.concatenate(points))))
         source = replace(source, law=everywhere)
     log_ratio = np.logaddexp.reduce([mass.log for mass, _ in masses]) - total.log
     return None if audit and not audit(source, log_ratio) else found.over(_scalar(total, rng))
-
-
-def _with_draws(law: ScalarLaw, draws: Draws) -> ScalarLaw:
-    return replace(law, draws=draws, values=law.quantity(draws.points))
 
 
 def _scalar(mass: Normalizer, rng: np.random.Generator) -> Estimate:
@@ -167,9 +163,8 @@ def _anneal(
             rivals = find_rivals(replace(law, density=density), points, rng)[: CHAINS // 8]
             points[np.argsort(state.log)[: len(rivals)]] = rivals
             scattered |= len(rivals) > 0
-        values = law.quantity(points)
-        distances = destination.distance(support.level(values))
-        moved = replace(law, draws=Draws(points), values=values)
+        moved = law.with_draws(Draws(points))
+        distances = destination.distance(support.level(moved.values))
         if np.median(distances) <= next_pilot or not spread:
             next_pilot = np.median(distances) / 3
             # Any paths that do well enough will do.

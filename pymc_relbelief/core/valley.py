@@ -135,7 +135,7 @@ def _valley_below(
         point = climb(law, point, side, squared)
         if abs(law.quantity(point[None])[0] - bound) < 1e-15 * np.median(gaps):
             break
-    relevant = np.flatnonzero(law.relevant_coordinates())
+    relevant = np.flatnonzero(law.relevant_coordinates)
     spread = points.std(axis=0) * law.density.continuous
     nearby = point + 1e-7 * spread * rng.normal(size=(2 * len(relevant) + 8, len(point)))
     gradients = np.nan_to_num(law.quantity_gradient(nearby)[1], posinf=0, neginf=0)
