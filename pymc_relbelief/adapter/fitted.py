@@ -19,7 +19,6 @@ from pymc_relbelief.core.laws import Array, Density, Draws, Law, Samples
 
 SIMULATION_WORK = 3e8  # array operations for each of the two predictive distributions
 MAX_SIMULATED_VALUES = 2e7
-REDRAWN = 32_000
 
 
 class FittedModel:
@@ -83,9 +82,11 @@ class FittedModel:
             function.law(prior.space, prior.density, prior.draws, elements),
         )
 
-    def redrawn_prior(self, expression: Variable, elements: Sequence[int], seed: int) -> Law:
+    def redrawn_prior(
+        self, expression: Variable, elements: Sequence[int], seed: int, count: int
+    ) -> Law:
         """Return the prior of those elements, with draws that depend on `seed` alone."""
-        prior = self._prior(tuple(self.view.free_ancestors([expression])), REDRAWN, seed)
+        prior = self._draw_prior(tuple(self.view.free_ancestors([expression])), count, seed)
         function = self._function(self.view, expression)
         return function.law(prior.space, prior.density, prior.draws, elements)
 

@@ -20,6 +20,7 @@ from pymc_relbelief.core.laws import Array, Density, Draws, Law
 
 COMPARISONS = ("GT", "GE", "LT", "LE")
 EXTREMES = ("Max", "Min", "Maximum", "Minimum", "ScalarMaximum", "ScalarMinimum", "Clip")
+CORNERS = (*COMPARISONS, *EXTREMES, "Abs", "Sign", "SortOp", "ArgSortOp")
 STRAIGHT = ("NoneType", "Add", "Sub", "Neg", "Subtensor", "DimShuffle", "Join", "MakeVector")
 MAX_GUARDS = 64  # more are comparisons with rows of data, each of which moves the quantity little
 
@@ -168,7 +169,10 @@ class QuantityFunction:
     def __init__(self, view: ModelView, expression: Variable) -> None:
         self._graph = BatchedGraph(view.in_values([expression]), view.value_vars)
         self._program = self._graph.program()
-        gaps = _guards(expression, list(view.factors.values()))
+        variables = list(view.factors.values())
+        inner = (each for each in ancestors([expression], variables) if each not in variables)
+        self._corners = any(_operation(each) in CORNERS for each in inner)
+        gaps = _guards(expression, variables)
         self._guards = (
             BatchedGraph(view.in_values(gaps), view.value_vars).program() if gaps else None
         )
@@ -212,4 +216,5 @@ class QuantityFunction:
         return Law(
             density, draws, quantity, gradient, quantity(draws.points), [*space.columns.values()],
             guards if guarded else None, self._program.cost(space.unpack(draws.points[:1])),
+            self._corners,
         )  # fmt: skip

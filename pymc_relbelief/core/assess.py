@@ -6,11 +6,12 @@ import numpy as np
 
 from pymc_relbelief.core.belief import Question
 from pymc_relbelief.core.conclusion import Comparison, Conclusions, conclude
-from pymc_relbelief.core.curve import interpolate
+from pymc_relbelief.core.counting import Redraw
+from pymc_relbelief.core.curve import HEAVY, interpolate
 from pymc_relbelief.core.effort import Effort
 from pymc_relbelief.core.estimates import Estimate, effective_size
 from pymc_relbelief.core.grid import Grid
-from pymc_relbelief.core.laws import ScalarLaw
+from pymc_relbelief.core.laws import Array, ScalarLaw
 from pymc_relbelief.core.layout import Layout, check_prior_mass
 from pymc_relbelief.core.side import Side
 from pymc_relbelief.core.terrain import Terrain
@@ -27,6 +28,7 @@ MAX_SPLIT = 300  # intervals at a time, over the root of the evaluations that a 
 def assess(
     grounds: Sequence[Ground],
     non_centred: Callable[[int], Ground | None],
+    redraw: Redraw,
     layout: Layout,
     question: Question,
     effort: Effort,
@@ -36,14 +38,15 @@ def assess(
     """Compare a quantity's posterior with its prior, on a grid that is wide and fine enough.
 
     `grounds` holds the posterior, then the prior. `non_centred` offers one of them, 0 or 1, in
-    coordinates in which a scale can reach zero.
+    coordinates in which a scale can reach zero, and `redraw` the prior with new draws.
     """
     widen, extra, sizes = np.ones(2), np.zeros(0), (_size(grounds[0][0]), _size(grounds[1][0]))
-    grid = layout.grid(question)
+    grid, levels = layout.grid(question), np.sort(layout.support.level(layout.continuous))
 
     def side(which: int, ground: Ground, prior: Side | None = None) -> Side:
         at_bound = (non_centred(which) or ground) if grid.bound_side else ground
-        return Side(*ground, at_bound[0], grid, layout, effort, rng, prior, frames_only)
+        source = redraw if which else None
+        return Side(*ground, at_bound[0], grid, layout, effort, rng, prior, frames_only, source)
 
     prior = side(1, grounds[1])
     if not grid.bound_side:
@@ -73,7 +76,7 @@ def assess(
             before = prior.with_curve(prior.with_null(prior.estimate(grid)))
         return compared(posterior.with_null(after), before)
 
-    def regridded(comparison: Comparison, urgent: bool = False) -> Grid | None:
+    def regridded(comparison: Comparison, urgent: bool = False, fresh: bool = True) -> Grid | None:
         """Return a grid that is wider where a region runs off it, and finer where it is coarse.
 
         If `urgent`, only where that is worth all the work again.
@@ -82,13 +85,15 @@ def assess(
         found = conclude(comparison, question)
         wider = np.array(_open_sides(found, comparison)) & (widen < MAX_WIDENING)
         coarse = np.zeros((0, 2)) if found.fine is None else found.fine.coarse
-        if urgent and not (found.fine and found.fine.is_coarse):
+        if urgent and not (fresh and found.fine and found.fine.is_coarse):
             coarse = coarse[:0]
         coarse = coarse[: int(MAX_SPLIT / np.sqrt(max(posterior.evaluations, prior.evaluations)))]
-        if not len(coarse) and not wider.any():
+        # Where densities are noisy, cells still rank the values. Pilots are always noisy.
+        heavy = found.fine.heavy if urgent and found.fine else coarse[:0]
+        if not len(coarse) and not len(heavy) and not wider.any():
             return None
         widen = np.where(wider, 5 * widen, widen)
-        extra = np.append(extra, coarse[:, :1] + np.diff(coarse) * NEW_NODES)
+        extra = np.concatenate([extra, *(_divided(*ends, levels) for ends in (*coarse, *heavy))])
         return layout.grid(question, (widen[0], widen[1]), extra_nodes=extra)
 
     def estimates(rough: bool) -> tuple[Estimate, Estimate]:
@@ -102,7 +107,7 @@ def assess(
         grid = better
     after, before = estimates(False)
     sharper = not np.array_equal(after.log - before.log, rough.ratio.log, equal_nan=True)
-    if sharper and (better := regridded(compared(after, before), urgent=True)):
+    if better := regridded(compared(after, before), urgent=True, fresh=sharper):
         grid = better
         after, before = estimates(False)
     comparison = finished(after, before)
@@ -114,6 +119,15 @@ def assess(
             grid = better
             comparison = finished(*estimates(False))
     return comparison
+
+
+def _divided(low: float, high: float, levels: Array) -> Array:
+    """Return new nodes for an interval: evenly spaced, and among the sorted draws if they crowd."""
+    inside = levels[levels.searchsorted(low, "right") : levels.searchsorted(high)]
+    nodes = low + (high - low) * NEW_NODES
+    if np.diff([0, *inside.searchsorted(nodes), len(inside)]).max() <= 2 * HEAVY * len(levels):
+        return nodes
+    return np.append(nodes, inside[(NEW_NODES * len(inside)).astype(int)])
 
 
 def _size(law: ScalarLaw) -> float:

@@ -15,6 +15,7 @@ from pymc_relbelief.core.ranking import TIE, Ranking, curve_pieces, join, runs, 
 
 MAX_UNRESOLVED = 0.05  # posterior mass without an RB, beyond which nothing is ranked
 FLAT_ERRORS = 3.5  # the largest of a few dozen errors of a curve that is flat
+QUADRATURE_ERROR = 3e-4
 FLAT_BAND = 0.15  # nats within which log RB must be known to lie before it is called flat
 
 
@@ -126,9 +127,10 @@ def conclude(comparison: Comparison, question: Question) -> Conclusions:
 
 
 def _bias(estimate: Estimate, comparison: Comparison) -> Array:
-    """Return the part of the errors that comes from smoothing, which replicates do not carry."""
-    rest = np.maximum(estimate.mcse**2 - np.mean(estimate.noise**2, axis=0), 0)
-    return np.sqrt(rest) * comparison.from_draws
+    """Return the part of the errors that replicates do not carry, from smoothing or quadrature."""
+    rest = np.sqrt(np.maximum(estimate.mcse**2 - np.mean(estimate.noise**2, axis=0), 0))
+    # With the model, more than this is the widening of skewed errors, which neighbours share.
+    return rest if comparison.from_draws else np.minimum(rest, QUADRATURE_ERROR)
 
 
 def _curve(comparison: Comparison, fine: FineCurve | None) -> Curve:

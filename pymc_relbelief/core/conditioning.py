@@ -15,12 +15,10 @@ from scipy import special
 from pymc_relbelief.core.crossings import conditional_terms, level_points
 from pymc_relbelief.core.effort import Effort
 from pymc_relbelief.core.estimates import (
-    MIN_EFFECTIVE_TERMS,
     REPLICATES,
     Estimate,
     Terms,
     average,
-    effective_size,
 )
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, ScalarLaw
@@ -306,24 +304,3 @@ def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf
         ]
         terms, done = Terms.stack([terms, *parts]), total
     return average(terms, order[:done], law.draws.chains, goal.key)
-
-
-def count(values: Array, chains: int, grid: Grid) -> Estimate:
-    """Estimate the cells' masses by the shares of the draws that fall in them."""
-    cells = np.searchsorted(grid.edges, grid.support.level(values), side="right")
-    batches = np.arange(len(values)) * REPLICATES // len(values)
-    width = 2 * grid.cells - 1
-    counts: Array = np.bincount(batches * width + cells, minlength=REPLICATES * width)
-    counts = counts.reshape(REPLICATES, width).astype(float)
-    counts = np.hstack([counts, counts @ grid.null_groups.T])
-    total = counts.sum(axis=0)
-    shares = counts / counts.sum(axis=1, where=np.arange(len(total)) < width, keepdims=True)
-    mean = total / len(values)
-    noise = np.nan_to_num((shares / mean - 1) / np.sqrt(REPLICATES - 1))
-    binomial = np.sqrt((1 - mean + 1 / len(values)) / total)
-    mcse = np.maximum(np.sqrt(np.mean(noise**2, axis=0)), binomial) if chains else binomial
-    if grid.null_cells is not None and chains:
-        size = effective_size(grid.null_cells[cells].astype(float), chains)
-        mcse[-2:] = binomial[-2:] * np.sqrt(len(values) / size)
-    trusted = (total >= MIN_EFFECTIVE_TERMS / 2) & (mcse < 0.35)
-    return Estimate(np.log(mean), mcse, noise, trusted)

@@ -113,18 +113,15 @@ def conditional_terms(
         spots = np.concatenate([_spots(piece_powers, start, end), position])
         spots *= np.where(falling, -panels.half_width, panels.half_width)[source]
         logs += np.log(shares(panels.path[source], panels.middle[source] + spots))
+    columns = np.concatenate([np.arange(len(owner)) + (first - opening)[owner], cells + edge])
     terms = Terms.accumulate(
-        panels.path[source] // per_draw,
-        np.concatenate([np.arange(len(owner)) + (first - opening)[owner], cells + edge]),
-        logs,
-        (count, cells + len(edges)),
+        panels.path[source] // per_draw, columns, logs, (count, cells + len(edges))
     )
-    weights = np.exp(logs[len(owner) :] - terms.shift[cells + edge])
-    edge_error = np.bincount(edge, weights * panels.error[panel], len(edges)) / np.maximum(
-        np.bincount(edge, weights, len(edges)), 1e-300
-    )
-    padded = np.concatenate([[0], edge_error, [0]])
-    error = np.concatenate([np.maximum(padded[1:], padded[:-1]), edge_error])
+    weights, width = np.exp(logs - terms.shift[columns]), len(terms.shift)
+    error = np.bincount(columns, weights * panels.error[source], width)
+    error /= np.maximum(np.bincount(columns, weights, width), 1e-300)
+    padded = np.concatenate([[0], error[cells:], [0]])
+    error[:cells] = np.maximum(np.maximum(padded[1:], padded[:-1]), error[:cells] / 2)
     return Terms(terms.values, terms.shift, np.hypot(error, mass_error + TAIL_TOLERANCE))
 
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage, special
 
 from pymc_relbelief.core.belief import Curve
 from pymc_relbelief.core.cubics import STEPS, SUBCELLS, cubics
 from pymc_relbelief.core.estimates import Estimate
 from pymc_relbelief.core.grid import Grid
+from pymc_relbelief.core.intervals import Intervals, Misfit
 from pymc_relbelief.core.laws import Array
 
 MAX_MCSE = 0.3
@@ -20,14 +20,14 @@ NONE = -1e6  # stands for the log of 0 in arithmetic
 # error that it can see is an eighth of the rise.
 MISFIT = 0.02, 0.03
 SHAPE_MISFIT = 0.05  # of the posterior density, which only spreads the mass within an interval
-STEEP = 5.0  # nats of density across an interval, beyond which its mass tells only of one end
-STEEP_MISFIT = 0.25
 PROMISING = 3.0  # nats below the peak from which an unknown interval may hold a higher one
 WIDE = 0.15  # posterior mass; the first nodes leave at most 0.1 between them
 NARROW = 0.02  # of the posterior's range: an interval that is left only around a jump
 ROUGH = 0.5  # nats by which log RB may differ from its rough value where it is not known
 MANY_NODES = 36  # more than a smooth law's grid has
 MAX_UNKNOWN = 0.02  # posterior mass at which the curve may be left without values
+HEAVY = 0.01  # and that one interval without values may hold; a region takes or leaves it whole
+LEFT_OUT = 2e-3  # posterior mass that may lie beyond an end of the curve, unranked
 SLIGHT = 5e-4  # posterior mass that is not worth more nodes
 
 
@@ -44,12 +44,15 @@ class FineCurve:
     ends: tuple[float, float]  # where the posterior stops on each side, or NaN if it goes on
     unranked: float  # the posterior mass between the ends at which RB is only a guess
     coarse: Array  # intervals of levels, one a row, that need more nodes; the heaviest first
+    heavy: Array  # intervals without values that hold much mass, whatever the cause
     is_coarse: bool  # whether they would change what follows from the curve
     # For the posterior and the prior, and each cell: the integral of the density over the mass.
     log_excess: Array
 
     def unsure(self, threshold: float) -> float:
         """Return the error of the mass above a log RB, from the places where RB is not known."""
+        if self.known.all():
+            return 0.0
         close = ~self.known[1:] & (np.abs(self.log_rb[0, 1:] - threshold) < ROUGH)
         return float(self.mass[0, 1:-1] @ close / 3)
 
@@ -80,6 +83,18 @@ def spread(rows: Array) -> float:
     return float((deviations[:-1] @ deviations[:-1] / (len(rows) - 2) + deviations[-1] ** 2) ** 0.5)
 
 
+@dataclass(frozen=True)
+class _Nodes:
+    """The nodes that the curve spans, with the estimates at them."""
+
+    span: slice  # of the grid's nodes
+    levels: Array
+    usable: Array
+    rows: Array  # replicates of log RB
+    noise: Array
+    log_density: Array  # of the posterior
+
+
 def interpolate(
     grid: Grid, ratio: Estimate, posterior: Estimate, prior: Estimate, turns: bool = False
 ) -> FineCurve | None:
@@ -89,87 +104,32 @@ def interpolate(
     integrate to them, there is a spike, a jump or a mode that the nodes do not show. If the
     quantity `turns`, a branch of it may end anywhere, even far down a steep tail.
     """
-    at_nodes = ratio[grid.node_columns]
-    usable = at_nodes.trusted & (at_nodes.mcse < MAX_MCSE) & (np.abs(at_nodes.log) < -NONE)
-    if usable.sum() < 6:
+    if (nodes := _nodes(grid, ratio, posterior, prior)) is None:
         return None
-    first, last = np.flatnonzero(usable)[[0, -1]]
-    span = slice(first, last + 1)
-    nodes, columns = grid.node_levels[span], grid.node_columns[span]
-    at_nodes, usable = at_nodes[span], usable[span]
-    log_density = np.fmax(posterior.log[columns], NONE)
-    for index in np.flatnonzero(columns < grid.cells):  # a narrow cell in place of a density
-        log_density[index] -= np.log(grid.edges[columns[index]] - grid.edges[columns[index] - 1])
-
-    widths, rows = np.diff(nodes), replicates(at_nodes)
-    levels = np.append(nodes[:-1, None] + widths[:, None] * STEPS, nodes[-1])
-    noise = np.where(usable, at_nodes.mcse, 0)
-    between_noise = np.maximum(noise[1:], noise[:-1])
-    weights, doubt = cubics(nodes, rows[0], usable, between_noise)
-    # Unevenly spaced nodes magnify their noise.
-    middles = np.abs(weights[:, SUBCELLS // 2 :: SUBCELLS])
-    magnified = np.maximum(noise @ middles, between_noise) * middles.sum(axis=0)
-    fine = rows @ weights
-    rises = np.abs(np.diff(log_density))
+    at, usable, rows = nodes.levels, nodes.usable, nodes.rows
+    widths, paired = at[1:] - at[:-1], usable[1:] & usable[:-1]
+    levels = np.append(at[:-1, None] + widths[:, None] * STEPS, at[-1])
+    noise = np.maximum(nodes.noise[1:], nodes.noise[:-1])
+    weights, doubt = cubics(at, rows[0], usable, noise)
+    fine, density_weights = rows @ weights, weights
     # The density may jump where RB does not, and nodes have then been crowded there.
-    if turns or len(nodes) > MANY_NODES:
-        weights = cubics(nodes, log_density, usable, between_noise)[0]
-    log_density = log_density @ weights
+    if turns or len(at) > MANY_NODES:
+        density_weights = cubics(at, nodes.log_density, usable, noise)[0]
+    log_density = nodes.log_density @ density_weights
 
-    # The cells of atoms are ranked by themselves. The others lie below, between or above nodes.
-    places = np.append(0, np.searchsorted(nodes, grid.edges, side="right"))
-    members = places[:, None] == np.arange(len(nodes) + 1)
-    members[grid.item_columns[grid.item_columns < grid.cells]] = False
-    between = np.exp(replicates(posterior[: grid.cells])) @ members
-    paired = usable[1:] & usable[:-1]
-    log_masses, errors = _between(grid, members, places, posterior, prior)
-    pieces = _log_pieces(np.array([log_density, log_density - fine[0]]), widths)
-    top = pieces.max(axis=2, keepdims=True)
-    shape = np.exp(pieces - top)
-    checked = paired & np.isfinite(errors)
-    excess = np.where(checked, np.log(shape.sum(axis=2)) + top[..., 0] - log_masses, 0)
-    chance = 3 * np.where(checked, np.hypot(errors, between_noise), 0)
-    # A steep interval's mass tells only of the slope at one end, and of that roughly.
-    aliased = steep = rises > STEEP
-    if steep.any():
-        bends = np.abs(np.diff(log_density[:-1].reshape(-1, SUBCELLS), 2)).max(axis=1)
-        aliased = steep & (np.abs(excess[0] - excess[1]) > chance + STEEP_MISFIT + bends / 4)
-        excess[:, steep] = 0
-    allowed = 3 * between_noise  # the cells' own errors do not cover that of the densities
-    log_excess = np.zeros((2, grid.cells))
-    if np.any(np.abs(excess) > allowed):
-        # A spike within one interval is no fault of the densities, but a run of misfits is.
-        runs = ndimage.median_filter(excess, (1, 5), mode="mirror")
-        log_excess = (runs - runs.clip(-allowed, allowed)) @ members.T[1:-1]
-    unexplained = np.maximum(np.abs(excess[0] - excess[1]) - chance, 0)
-    # Noise at the nodes passes for a fourth difference, of 0.4 times its size.
-    excused = np.minimum(1.5 * magnified, 5 * between_noise)
-    misfit = np.maximum(np.abs(doubt).max(axis=1) - excused, unexplained)
-    misfit -= MISFIT[0] / 2 if turns else MISFIT[0] + MISFIT[1] * np.abs(np.diff(rows[0]))
-    broken = ~paired | aliased | (misfit > 0)
-    # Skewed noise now and then passes for structure, which more nodes would not mend.
-    plain = ~paired | aliased | (misfit > 4 * between_noise)
-    # A cubic may be lucky in its own differences, though its neighbours show the curve to be rough.
-    own = np.concatenate([[0], np.where(broken, 0, np.abs(doubt).max(axis=1)), [0]])
-    spans = np.concatenate([[1], widths, [1]])
-    nearby = np.maximum(*(own[s] * np.minimum(widths / spans[s], 1) ** 2 for s in NEIGHBOURS)) / 2
-    bump = np.hypot(1.5 * unexplained, nearby)[:, None] * 4 * STEPS * (1 - STEPS)
-    doubt = np.copysign(np.maximum(np.abs(doubt), bump) * (2 if turns else 1), doubt)
-    fine[-1, :-1] = fine[0, :-1] + doubt.ravel() + SAG
+    intervals = Intervals(grid, at, posterior, prior)
+    between = np.exp(replicates(posterior[: grid.cells])) @ intervals.members
+    held, rises = between[0, 1:-1], nodes.log_density[1:] - nodes.log_density[:-1]
+    misfit = intervals.misfit(np.array([log_density, log_density - fine[0]]), rises, paired, noise)
+    rough = turns or len(grid.gap_columns) > 0
+    broken, plain = _failures(nodes, weights, doubt, misfit, rough)
+    fine[-1, :-1] = fine[0, :-1] + _doubt(widths, doubt, misfit, broken, rough).ravel() + SAG
     deviations = fine[1:-1] - fine[0]
     mcse = np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / len(deviations))
-    mcse = np.hypot(np.maximum(np.interp(levels, nodes, noise), mcse), fine[-1] - fine[0])
+    mcse = np.hypot(np.maximum(np.interp(levels, at, nodes.noise), mcse), fine[-1] - fine[0])
+    fine = _steadied(fine, rows, paired)
 
-    # Where the nodes run one way, so does the curve: a bump of noise would upset the ranking.
-    signs = np.concatenate([[0], np.sign(rows[0, 1:] - rows[0, :-1]) * paired, [0]])
-    (steady,) = np.nonzero(np.abs(signs[:-2] + signs[1:-1] + signs[2:]) == 3)
-    lowest, highest = np.full((2, len(rows), len(widths), 1), [[[[-np.inf]]], [[[np.inf]]]])
-    lowest[:, steady, 0] = np.minimum(rows[:, steady], rows[:, steady + 1])
-    highest[:, steady, 0] = np.maximum(rows[:, steady], rows[:, steady + 1])
-    inner = fine[:, :-1].reshape(len(rows), -1, SUBCELLS)
-    fine[:, :-1] = np.minimum(np.maximum(inner, lowest), highest).reshape(len(rows), -1)
-
-    known, unranked, shape = np.ones(len(levels), bool), 0.0, shape[0]
+    known, unranked, shape = np.ones(len(levels), bool), 0.0, misfit.shape
     promising = np.zeros(len(widths), bool)
     # The narrow intervals around a jump hide nothing.
     hiding = plain & paired & (widths > NARROW * (grid.bulk[1] - grid.bulk[0]))
@@ -178,33 +138,20 @@ def interpolate(
         if not broken.all():
             usable = usable & ~(np.append(broken, True) & np.append(True, broken))
         known = np.append(np.where(STEPS, ~broken[:, None], usable[:-1, None]), usable[-1])
-        after, before = (each[: grid.cells].sums(members.T[1:-1]) for each in (posterior, prior))
-        means = _means(after.over(before), before.trusted, nodes, rows, usable)
-        # Between two values, RB is taken to run straight, and its mean tells of the error.
-        ramps = rows[:, :-1, None] + np.diff(rows)[..., None] * STEPS
-        ramps[-1] += (means[0] - ramps[0].mean(axis=1))[:, None]
-        filled = np.where(paired[:, None], ramps, means[..., None]).reshape(len(rows), -1)
-        filled = np.column_stack([filled, means[:, -1]])
-        # A node without a value takes that of its higher neighbour, which has the mass if any has.
-        starts = SUBCELLS * (1 + np.flatnonzero(~usable[1:]))
-        filled[:, starts] = np.maximum(filled[:, starts], filled[:, starts - 1])
+        after, before = intervals.sums()
+        means = _means(after.over(before), before.trusted, at, rows, usable)
         # A cubic that fails only just is not shown, but still ranks better than a straight line.
         kept = known | np.append(np.repeat(~plain, SUBCELLS), False)
-        fine = np.where(kept, fine, filled)
+        fine = np.where(kept, fine, _filled(rows, means, paired, usable))
         flat = np.repeat(np.fmax(after.log - np.log(widths), NONE), SUBCELLS)
         log_density = np.where(kept, log_density, np.append(flat, flat[-1]))
-        shape[plain], excess[:, broken] = 1, 0
-        promising = hiding & (
-            np.maximum(means[0], np.maximum(rows[0, 1:], rows[0, :-1]))
-            > fine[0, known].max() - PROMISING
-        )
-        mcse[:-1] = np.where(
-            np.repeat(promising, SUBCELLS) & ~known[:-1], PROMISING / 2, mcse[:-1] * known[:-1]
-        )
+        shape = np.where(plain[:, None], 1, shape)
+        highest = np.maximum(means[0], np.maximum(rows[0, 1:], rows[0, :-1]))
+        promising = hiding & (highest > fine[0, known].max() - PROMISING)
+        guessed = np.where(promising, PROMISING / 2, np.fmin(after.over(before).mcse, MAX_MCSE))
+        mcse = np.where(known, mcse, np.append(np.repeat(guessed, SUBCELLS), guessed[-1]))
         # An interval with much of the mass is too wide to be ranked by its mean.
-        unranked = float(
-            between[0, 1:-1] @ (broken & (~before.trusted | (between[0, 1:-1] > WIDE)))
-        )
+        unranked = float(held @ (broken & (~before.trusted | (held > WIDE))))
 
     mass = np.empty((len(between), len(levels) + 1))
     mass[:, 1:-1] = np.repeat(between[:, 1:-1], SUBCELLS, axis=1)
@@ -212,53 +159,119 @@ def interpolate(
     mass[:, 0], mass[:, -1] = between[:, 0], between[:, -1]
 
     # More nodes do not help where the estimates are merely noisy, but do at the edge of a gap.
+    columns = grid.node_columns[nodes.span]
     empty = np.isneginf(posterior.log[grid.node_columns])
-    sound = (ratio.mcse[grid.node_columns] < MAX_MCSE / 2) & ratio.trusted[grid.node_columns]
-    sound = (sound | empty)[span]
-    lumpy = np.abs(excess[0]) > 2 * chance + SHAPE_MISFIT
-    coarse = np.zeros(len(empty) - 1, bool)
-    coarse[first:last] = (plain & sound[1:] & sound[:-1] | lumpy) & (between[0, 1:-1] > SLIGHT)
-    coarse[first:last] |= promising | (turns & hiding)
-    if first > 0 and empty[first - 1]:
-        coarse[first - 1] = mass[0, 0] > SLIGHT
-    if last < len(coarse) and empty[last + 1]:
-        coarse[last] = mass[0, -1] > SLIGHT
-    intervals = np.column_stack([grid.node_levels[:-1], grid.node_levels[1:]])[coarse]
-    held = between[0, np.clip(np.flatnonzero(coarse) - first + 1, 0, len(nodes))]
-    intervals = intervals[np.argsort(-held)]
+    sound = (ratio.mcse[columns] < MAX_MCSE / 2) & ratio.trusted[columns] | empty[nodes.span]
+    lumpy = ~broken & (np.abs(misfit.excess[0]) > 6 * misfit.chance + SHAPE_MISFIT)
+    failing = (
+        (plain & sound[1:] & sound[:-1] | lumpy) & (held > SLIGHT) | promising | turns & hiding
+    )
+    coarse, coarse_mass = _coarse(grid, nodes.span, failing, between[0], empty)
+    heavy = plain & (held > HEAVY)
     is_coarse = bool(
-        held.sum() - between[0, 1:-1] @ (lumpy & ~plain) > MAX_UNKNOWN or promising.any()
+        coarse_mass - held @ lumpy > MAX_UNKNOWN or np.any(promising | heavy & failing)
     )
-    ends = _end(grid, -1, nodes[0], empty[0], mass), _end(grid, 1, nodes[-1], empty[-1], mass)
+    heavy &= ~failing
     return FineCurve(
-        levels,
-        fine,
-        known,
-        mass,
-        log_density,
-        mcse,
-        ends,
-        unranked,
-        intervals,
+        levels, fine, known, mass, log_density, mcse,
+        (_end(grid, -1, at[0], empty[0], mass), _end(grid, 1, at[-1], empty[-1], mass)),
+        unranked, coarse, np.column_stack([at[:-1][heavy], at[1:][heavy]]),
         is_coarse,
-        log_excess,
-    )
+        intervals.lasting_excess(misfit.excess, noise),
+    )  # fmt: skip
 
 
-def _between(
-    grid: Grid, members: Array, places: Array, posterior: Estimate, prior: Estimate
+def _nodes(grid: Grid, ratio: Estimate, posterior: Estimate, prior: Estimate) -> _Nodes | None:
+    """Span the usable nodes, and any cells beyond them whose mass would change a region."""
+    found = ratio[grid.node_columns]
+    usable = found.trusted & (found.mcse < MAX_MCSE) & (np.abs(found.log) < -NONE)
+    if usable.sum() < 6:
+        return None
+    first, last = np.flatnonzero(usable)[[0, -1]]
+    if first or last + 1 < len(usable):
+        masses = np.where(prior.trusted[: grid.cells], np.exp(posterior.log[: grid.cells]), 0)
+        masses[grid.item_columns[grid.item_columns < grid.cells]] = 0
+        below = np.cumsum(masses)[grid.edges.searchsorted(grid.node_levels)]
+        first = min(first, max(below.searchsorted(LEFT_OUT) - 1, 0))
+        last = max(last, min(below.searchsorted(masses.sum() - LEFT_OUT), len(usable) - 1))
+    span = slice(first, last + 1)
+    found, usable, columns = found[span], usable[span], grid.node_columns[span]
+    log_density = np.fmax(posterior.log[columns], NONE)
+    for index in np.flatnonzero(columns < grid.cells):  # a narrow cell in place of a density
+        log_density[index] -= np.log(grid.edges[columns[index]] - grid.edges[columns[index] - 1])
+    noise = np.where(usable, found.mcse, 0)
+    return _Nodes(span, grid.node_levels[span], usable, replicates(found), noise, log_density)
+
+
+def _failures(
+    nodes: _Nodes, weights: Array, doubt: Array, misfit: Misfit, rough: bool
 ) -> tuple[Array, Array]:
-    """Return both laws' log masses between the nodes, and their ratio's error if it is known."""
-    counted, cells = members.any(axis=1), slice(grid.cells)
-    logs = np.where(counted, [posterior.log[cells], prior.log[cells]], -np.inf)
-    starts = places.searchsorted(np.arange(members.shape[1]))
-    totals = np.logaddexp.reduceat(logs, starts, axis=1)
-    errors = np.array(
-        [np.where(e.trusted[cells], e.mcse[cells], np.inf) for e in (posterior, prior)]
+    """Mark the intervals whose cubics fail, and those of them that plainly do."""
+    noise = np.maximum(nodes.noise[1:], nodes.noise[:-1])
+    # Unevenly spaced nodes magnify their noise.
+    middles = np.abs(weights[:, SUBCELLS // 2 :: SUBCELLS])
+    magnified = np.maximum(nodes.noise @ middles, noise) * middles.sum(axis=0)
+    # Noise at the nodes passes for a fourth difference, of 0.4 times its size.
+    beyond_noise = np.abs(doubt).max(axis=1) - np.minimum(1.5 * magnified, 5 * noise)
+    error = np.maximum(
+        beyond_noise, np.abs(misfit.excess[0] - misfit.excess[1]) - 3 * misfit.chance
     )
-    shares = np.exp(logs - totals[:, places])
-    errors = np.add.reduceat(np.where(shares > 0.01, shares * errors, 0), starts, axis=1)
-    return totals[:, 1:-1], np.hypot(*np.where(totals > -np.inf, errors, np.inf)[:, 1:-1])
+    rises = np.abs(nodes.rows[0, 1:] - nodes.rows[0, :-1])
+    error = np.maximum(error, 0) - (MISFIT[0] / 2 if rough else MISFIT[0] + MISFIT[1] * rises)
+    lost = ~(nodes.usable[1:] & nodes.usable[:-1]) | misfit.aliased
+    # Skewed noise now and then passes for structure, which more nodes would not mend.
+    return lost | (error > 0), lost | (error > 4 * noise)
+
+
+def _doubt(widths: Array, doubt: Array, misfit: Misfit, broken: Array, rough: bool) -> Array:
+    """Return the error of the interpolation at each fine level, with its likely sign."""
+    # A cubic may be lucky in its own differences, though its neighbours show the curve to be rough.
+    own = np.concatenate([[0], np.where(broken, 0, np.abs(doubt).max(axis=1)), [0]])
+    spans = np.concatenate([[1], widths, [1]])
+    nearby = np.maximum(*(own[s] * np.minimum(widths / spans[s], 1) ** 2 for s in NEIGHBOURS)) / 2
+    gap = misfit.excess[1] - misfit.excess[0]
+    unexplained = 1.5 * np.maximum(np.abs(gap) - misfit.chance, 0)
+    bump = np.hypot(unexplained, nearby)[:, None] * 4 * STEPS * (1 - STEPS)
+    signs = np.where((unexplained > own[1:-1])[:, None], gap[:, None], doubt)
+    # No mass checks a steep interval, where a dip between two modes may be of any depth.
+    factor = np.where(misfit.steep, 8, 2)[:, None] if rough else 1
+    return np.copysign(np.maximum(np.abs(doubt), bump) * factor, signs)
+
+
+def _steadied(fine: Array, rows: Array, paired: Array) -> Array:
+    """Keep the curve between its nodes where they run one way: a bump would upset the ranking."""
+    signs = np.concatenate([[0], np.sign(rows[0, 1:] - rows[0, :-1]) * paired, [0]])
+    unsteady = np.where(np.abs(signs[:-2] + signs[1:-1] + signs[2:]) == 3, 0, np.inf)
+    inner = fine[:, :-1].reshape(len(rows), -1, SUBCELLS)
+    inner = np.maximum(inner, (np.minimum(rows[:, 1:], rows[:, :-1]) - unsteady)[..., None])
+    np.minimum(inner, (np.maximum(rows[:, 1:], rows[:, :-1]) + unsteady)[..., None], out=inner)
+    fine[:, :-1] = inner.reshape(len(rows), -1)
+    return fine
+
+
+def _filled(rows: Array, means: Array, paired: Array, usable: Array) -> Array:
+    """Return rough values of log RB at the fine levels, which serve for ranking."""
+    # Between two values, RB is taken to run straight, and its mean tells of the error.
+    ramps = rows[:, :-1, None] + np.diff(rows)[..., None] * STEPS
+    ramps[-1] += (means[0] - ramps[0].mean(axis=1))[:, None]
+    filled = np.where(paired[:, None], ramps, means[..., None]).reshape(len(rows), -1)
+    filled = np.column_stack([filled, means[:, -1]])
+    # A node without a value takes that of its higher neighbour, which has the mass if any has.
+    starts = SUBCELLS * (1 + np.flatnonzero(~usable[1:]))
+    filled[:, starts] = np.maximum(filled[:, starts], filled[:, starts - 1])
+    return filled
+
+
+def _coarse(
+    grid: Grid, span: slice, failing: Array, masses: Array, empty: Array
+) -> tuple[Array, float]:
+    """Return the intervals that need more nodes, the heaviest first, and their posterior mass."""
+    # The intervals beside the curve's ends do where the posterior stops within them.
+    stops = np.concatenate([[False], empty, [False]])[[span.start, span.stop + 1]]
+    stops &= masses[[0, -1]] > SLIGHT
+    (chosen,) = np.concatenate([stops[:1], failing, stops[1:]]).nonzero()
+    upper = span.start + chosen[np.argsort(-masses[chosen])]
+    return grid.node_levels[upper[:, None] + [-1, 0]], float(masses[chosen].sum())
 
 
 def _end(grid: Grid, side: int, level: float, empty: bool, mass: Array) -> float:
@@ -277,13 +290,6 @@ def _means(ratio: Estimate, trusted: Array, nodes: Array, rows: Array, usable: A
     # Too small a prior mass must not pass for a peak.
     ceiling = np.interp(middles, nodes[usable], rows[0, usable])
     return np.where(trusted, means, np.minimum(means, ceiling))
-
-
-def _log_pieces(log_densities: Array, widths: Array) -> Array:
-    """Integrate densities over each subcell, taking their logs to be straight there."""
-    left, right = log_densities[:, :-1], log_densities[:, 1:]
-    means = np.maximum(left, right) + np.log(special.exprel(-np.abs(right - left)))
-    return means.reshape(len(means), -1, SUBCELLS) + np.log(widths / SUBCELLS)[:, None]
 
 
 def peak(curve: FineCurve) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ import numpy as np
 from pymc_relbelief.core.gaussian import winsorise
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, ScalarLaw
-from pymc_relbelief.core.paths import Paths, dilation, regression_lines
+from pymc_relbelief.core.paths import Bundle, Paths, dilation, regression_lines
 
 PROBES = 192  # draws, and as many points beyond them
 CURVE_REACH = 5.5  # standard deviations from the middle of the draws to the ends of the curve
@@ -20,6 +20,9 @@ STATIONS = np.array([-2.0, 0.0, 1e-3, 2.0])  # positions at which a path is look
 # Relative slopes at which a line is as good as flat, at the draws and beyond them. The terms
 # that would make up for it are then too rare to be seen.
 FLAT = 1e-3, 1e-7
+FLAT_BRANCH = 0.15  # at the draws, where a formula with one such slope holds on a whole region
+FOLD_STATIONS = np.array([-16.0, -8, -4, -1, 1, 4, 8, 16])
+FOLD_PROBES = 32
 FEW_TURN = 0.1  # of the paths: so few heavy terms leave the mean close to normal
 ALIGNED = 0.85  # the cosine between gradients that one line serves well
 SERVED = 0.2  # and the least at which it serves them at all
@@ -85,14 +88,26 @@ class Survey:
         rising, falling = np.any(slopes > 0, axis=0), np.any(slopes < 0, axis=0)
         sizes = np.abs(slopes)
         typical = np.median(sizes[matters]) if matters.any() else 0
-        faint = sizes[1] < typical * np.repeat(FLAT, count // 2)
+        least = (FLAT_BRANCH, FLAT[1]) if self.law.corners else FLAT
+        faint = sizes[1] < typical * np.repeat(least, count // 2)
         # A slope that is smooth passes near zero at a few points.
         flat, turning = np.any(sizes == 0) or faint.mean() > 0.01, np.mean(rising & falling)
         usable = bool(not flat and turning < FEW_TURN)
         if not np.any(paths.rate):
             self.turns |= not usable
             self.varies |= bool(rising.any() and falling.any())
-        return replace(paths, monotone=not (flat or turning), usable=usable)
+        return replace(paths, monotone=not (flat or turning or self._folds(bundle)), usable=usable)
+
+    def _folds(self, bundle: Bundle) -> bool:
+        """Whether most lines turn back further out, as a distance does once it has reached 0."""
+        support = self.grid.support
+        if not self.law.corners and np.isinf(support.low) and np.isinf(support.high):
+            return False
+        stations = FOLD_STATIONS[:, None] * max(self.distance / 4, 1)
+        rises = np.diff(
+            bundle.levels(np.arange(FOLD_PROBES), np.tile(stations, FOLD_PROBES)), axis=0
+        )
+        return bool(np.mean(np.any(rises > 0, axis=0) & np.any(rises < 0, axis=0)) > 0.5)
 
     @cached_property
     def spreading(self) -> Paths | None:
@@ -114,6 +129,11 @@ class Survey:
     @property
     def _axes(self) -> Array:
         return np.flatnonzero(self._gradients.any(axis=0))
+
+    @property
+    def may_branch(self) -> bool:
+        """Whether a tail may get its mass from a branch to which hardly any draw leads."""
+        return bool((self.turns or self.varies or self.law.corners) and len(self._axes) > 1)
 
     @cached_property
     def frames(self) -> list[Paths]:

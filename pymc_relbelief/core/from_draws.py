@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_relbelief.core.belief import Question
 from pymc_relbelief.core.conclusion import Comparison
-from pymc_relbelief.core.conditioning import count
+from pymc_relbelief.core.counting import count
 from pymc_relbelief.core.estimates import MIN_EFFECTIVE_TERMS, Estimate
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, Samples

@@ -97,14 +97,14 @@ class Grid:
         candidates = np.clip(middle := np.median(levels), *self.intervals(column))
         return float(candidates[np.argmin(np.abs(candidates - middle))])
 
-    def is_remote(self, levels: Array, column: int) -> bool:
+    def is_remote(self, levels: Array, column: int, least: float = REMOTE) -> bool:
         """Whether too few of these draws lie at a null column, or beyond it, to vouch for it."""
         starts, stops = self.intervals(column)
         share = sum(
             min(np.mean(levels >= start), np.mean(levels <= stop))
             for start, stop in zip(starts, stops, strict=True)
         )
-        return bool(share < REMOTE)
+        return bool(share < least)
 
     def columns_towards(self, levels: Array, level: float, column: int) -> Array:
         """Mark a null column, and the columns in that tail of these draws where `level` lies."""

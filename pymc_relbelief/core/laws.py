@@ -81,6 +81,7 @@ class Law:
     # Functions, one a column, at whose zeros the quantity may switch from one formula to another.
     guards: PointFunction | None = None
     cost: float = 0.0  # of the quantity, in array operations per point
+    corners: bool = False  # whether its formula has branches, as a maximum's does
 
     def element(self, index: int) -> "ScalarLaw":
         """Restrict the quantity to one element."""
@@ -93,6 +94,7 @@ class Law:
             index,
             self.guards,
             self.cost,
+            self.corners,
         )
 
 
@@ -108,6 +110,7 @@ class ScalarLaw:
     turn: int = 0
     guards: PointFunction | None = None
     cost: float = 0.0
+    corners: bool = False
 
     @cached_property
     def middle_values(self) -> Array:

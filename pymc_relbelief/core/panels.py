@@ -200,6 +200,8 @@ def fit_panels(
             floors = np.where(met, log_density.min(axis=0) - log_total[path], -np.inf)
             log_met = np.fmax(log_met, np.fmax.reduce(floors, axis=1, keepdims=True))
             approaching |= (travel == 0) & (end_depth < reach.patience)
+            # A level that runs off towards a bound may come back from it, as a distance does.
+            approaching |= np.isfinite(np.where(travel > 0, reach.support.high, reach.support.low))
             approaching &= (
                 log_density[last, ends] - log_total[path[ends]] > log_met.min() - NEGLIGIBLE
             )

@@ -263,6 +263,9 @@ def regression_lines(law: ScalarLaw, values: Array | None = None) -> Paths:
     keep = np.where(faint, np.maximum(1 - 1.3 / np.maximum(signal, 1e-9), 0)[:, None], 1)
     slopes = slopes * keep * law.density.continuous
     slopes[~slopes.any(axis=1)] = scale * law.density.continuous
+    # A quantity that turns may have next to no slope, and short steps would not show its turns.
+    length = np.linalg.norm(slopes / np.maximum(scale, 1e-300), axis=1, keepdims=True)
+    slopes /= np.where(length < 0.5, length, 1)
     return Paths(lambda rows, _: slopes[np.minimum(rows * FOLDS // count, FOLDS)], "regression")
 
 

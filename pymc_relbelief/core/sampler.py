@@ -1,11 +1,13 @@
 """Hamiltonian Monte Carlo on many chains at once, preconditioned by the chains themselves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 from scipy import stats
 
+from pymc_relbelief.core.estimates import REPLICATES
 from pymc_relbelief.core.gaussian import Gaussian, central_range, fit_gaussian, winsorise
 from pymc_relbelief.core.laws import Array, Density, Draws
 from pymc_relbelief.core.layers import Arcsinh
@@ -61,8 +63,8 @@ def advance(
     return state
 
 
-def multiply(density: Density, draws: Draws, copies: int, rng: np.random.Generator) -> Draws:
-    """Follow each draw by the points of a short chain that starts from it.
+def walk(density: Density, draws: Draws, rng: np.random.Generator) -> Iterator[Array]:
+    """Yield the draws, and then each step of the chains that start from them.
 
     The chains need no warm-up, and each mode keeps its share of the draws.
     """
@@ -73,11 +75,37 @@ def multiply(density: Density, draws: Draws, copies: int, rng: np.random.Generat
     for _ in range(4):
         some = kernel.move(some, rng, adapt=1.0)
     kernel.halves = [slice(0, len(order) // 2), slice(len(order) // 2, None)]
-    states = [replace(state, step=some.step)]
-    while len(states) < copies:
-        states.append(kernel.move(states[-1], rng, adapt=0.0))
-    points = np.stack([each.points for each in states], axis=1)[np.argsort(order)]
+    state, places = replace(state, step=some.step), np.argsort(order)
+    while True:
+        yield state.points[places]
+        state = kernel.move(state, rng, adapt=0.0)
+        if len(density.landmarks[0]):
+            state = _crossover(density, state, order * REPLICATES // len(order), rng)
+
+
+def multiply(density: Density, draws: Draws, copies: int, rng: np.random.Generator) -> Draws:
+    """Follow each draw by the points of a short chain that starts from it."""
+    points = np.stack([*islice(walk(density, draws, rng), copies)], axis=1)
     return Draws(points.reshape(-1, points.shape[2]), max(draws.chains, 1))
+
+
+def _crossover(density: Density, state: State, batches: Array, rng: np.random.Generator) -> State:
+    """Let pairs of chains swap coordinates that have several modes, which gradients cannot leave.
+
+    Partners come from one batch, so that the batches stay independent and tell the error.
+    """
+    chains, axes = len(batches), np.unique(density.landmarks[0])
+    pairs = np.argsort(batches + rng.random(chains))[: chains // 2 * 2].reshape(-1, 2)
+    pairs = pairs[batches[pairs[:, 0]] == batches[pairs[:, 1]]]
+    rates = rng.choice([0.5, 1 / max(len(axes), 2)], (len(pairs), 1))
+    pair, axis = np.nonzero(rng.random((len(pairs), len(axes))) < rates)
+    points = state.points.copy()
+    points[pairs[pair].T, axes[axis]] = state.points[pairs[pair, ::-1].T, axes[axis]]
+    end = _evaluate(density, points, state.step)
+    moved = -rng.standard_exponential(len(pairs)) < (end.log - state.log)[pairs].sum(axis=1)
+    decided = np.full(chains, -np.inf)
+    decided[pairs[moved]] = np.inf
+    return state.accept(end, decided, rng)
 
 
 def sample(

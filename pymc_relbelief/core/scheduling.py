@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Subject:
     fit_status: str
     # One of those laws, 0 or 1, in coordinates in which a scale can reach zero.
     non_centred: Callable[[int], Law | None]
-    redrawn_prior: Callable[[int], Law]  # with the draws of a given seed
+    redrawn_prior: Callable[[int, int], Law]  # from a seed and a number of draws
 
 
 def prior_draws(kind: str, target_mcse: float | None) -> int:
@@ -62,7 +62,7 @@ def assess_elements(
     if target_mcse is not None:
         # The prior's and the posterior's errors add, and skewed terms widen them.
         effort, slack = Effort(target_mcse / 1.8, np.inf), 1.0
-    non_centred, redrawn = cache(subject.non_centred), cache(subject.redrawn_prior)
+    non_centred, redrawn = cache(subject.non_centred), lru_cache(1)(subject.redrawn_prior)
 
     terrains = [Terrain(law.density, law.draws, rng) for law in laws]
 
@@ -71,8 +71,8 @@ def assess_elements(
         law = non_centred(which)
         return (law, Terrain(law.density, law.draws, rng)) if law else None
 
-    def redrawn_element(index: int, seed: int) -> ScalarLaw:
-        return redrawn(seed).element(index)
+    def redrawn_element(index: int, seed: int, count: int) -> ScalarLaw:
+        return redrawn(seed, count).element(index)
 
     problems = []
     for index, (layout, question) in enumerate(zip(layouts, questions, strict=True)):
@@ -102,7 +102,8 @@ def assess_elements(
             (law.element(index), terrain) for law, terrain in zip(laws, terrains, strict=True)
         ]
         budget = Effort(effort.target_mcse * slack, each, slack)
-        on_paths = partial(assess, grounds, other_ground, layout, problem.asked)
+        redraw = partial(redrawn_element, index)
+        on_paths = partial(assess, grounds, other_ground, redraw, layout, problem.asked)
         yield (first := on_paths(budget, rng))
         # Where it turns under both laws, the pilots have weighed frames already.
         if layout.smooth and (slack > 1 or not all(first.turns)):

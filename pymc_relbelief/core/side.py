@@ -15,17 +15,17 @@ from pymc_relbelief.core.conditioning import (
     Pilot,
     Source,
     best_pilot,
-    count,
     over_integers,
     refine,
     side_of,
 )
+from pymc_relbelief.core.counting import Redraw, count, count_with_densities, more_draws
 from pymc_relbelief.core.coverage import covers
 from pymc_relbelief.core.effort import MAX_SLACK, USABLE_MCSE, Effort
 from pymc_relbelief.core.estimates import Estimate, average
 from pymc_relbelief.core.families import Families
-from pymc_relbelief.core.grid import Grid
-from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
+from pymc_relbelief.core.grid import REMOTE, Grid
+from pymc_relbelief.core.laws import Array, PointFunction, Samples, ScalarLaw
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.sampler import multiply
 from pymc_relbelief.core.terrain import Terrain
@@ -40,6 +40,9 @@ MAX_DISAGREEMENT = 4.0  # errors between two routes
 DOMINANT = np.log(5.0)  # a way to a bound that finds this much more mass is the only true one
 MAX_COPIES = 8  # of each draw, moved on by MCMC; pulling draws costs less than more of them
 MAX_MULTIPLIED = 1.5e6  # evaluations for the paths through all the draws: half a second
+ROUGH_CURVE = 0.1  # the error of a fifth of the curve's bulk, from which more draws are counted
+COUNTED_MCSE = 0.012  # what they aim at, for the evidence
+UNSEEN_MASS = 2e-4  # that a branch may add to a tail, unseen by a thousand paths
 OVERLAP = 0.25  # of the prior's draws under the posterior, at which moving them gains nothing
 
 
@@ -57,9 +60,11 @@ class Side:
         rng: np.random.Generator,
         prior: "Side | None" = None,
         frames_only: bool = False,
+        redraw: Redraw | None = None,
     ) -> None:
         self.law, self.terrain, self.grid, self.layout = law, terrain, grid, layout
-        self.effort, self.rng, self.prior = effort, rng, prior
+        self.effort, self.rng, self.prior, self.redraw = effort, rng, prior, redraw
+        self._many = Samples(law.values, law.draws.chains)  # and any more that were drawn
         self.methods: list[str] = []
         self.covered = True  # until a search finds mass at the hypothesis that no route weighs
         self.has_pulled = False  # or has tried to
@@ -67,6 +72,7 @@ class Side:
         self._chosen: dict[str, Source] = {}  # by purpose, so that a finer grid needs no pilots
         self._pilots: dict[str, Pilot | None] = {}  # on the present grid
         self._cut_short = False  # whether the point's lines were, in the hope of aimed paths
+        self._factor = 1.0  # by which more draws were asked for; infinite if no more can be had
         self._unmixed = False  # whether pulled draws have failed in a way that would recur
         self._counted = count(law.values, law.draws.chains, grid)
         self._levels = grid.support.level(law.values)
@@ -151,8 +157,63 @@ class Side:
         if pilot := self._pilot("curve", sources, goal):
             found = self._refine(pilot, rough, share=0.5 if is_point else 1.0)
             found = found.trusted_only(~_unseen_atoms(law, grid, self.layout.atoms))
+            found = self._with_unseen_branches(found, pilot)
             estimate = found.improved_by(estimate) if grid.bound_side else _prefer(found, estimate)
-        return estimate
+        errors = np.where(estimate.trusted, estimate.mcse, 1)[grid.bulk_columns]
+        # Draws of a prior that is far from the posterior must be pulled there.
+        apart = np.mean((self._levels >= grid.bulk[0]) & (self._levels <= grid.bulk[1])) < REMOTE
+        if rough or apart or self.layout.is_event:
+            return estimate
+        if np.quantile(errors, 0.8) < ROUGH_CURVE and not (pilot and self._crosses_spikes(pilot)):
+            return estimate
+        return self._with_counts(estimate, grid.bulk_columns, ROUGH_CURVE / 4)
+
+    def _crosses_spikes(self, pilot: Pilot) -> bool:
+        """Whether oblique lines pass spikes or modes, and so have rare terms that are huge."""
+        assert isinstance(pilot.source, OnPaths)
+        law, marked = pilot.source.law, pilot.source.law.density.landmarks[0]
+        if not len(marked) or law.relevant_coordinates.sum() < 2 or pilot.source.paths.valleys:
+            return False
+        steps = pilot.source.paths.steps(np.zeros(1, int), law.draws.points[:1])
+        return bool(np.any(steps[:, marked].any(axis=1) & (np.count_nonzero(steps, axis=1) > 1)))
+
+    def _with_unseen_branches(self, estimate: Estimate, pilot: Pilot) -> Estimate:
+        """Widen the posterior's errors in the tails that no search will visit."""
+        assert isinstance(pilot.source, OnPaths)
+        grid = self.grid
+        if not self.prior or pilot.source.paths.valleys or not self.families.survey.may_branch:
+            return estimate
+        masses = np.exp(estimate.log[: grid.cells])
+        below, above = np.cumsum(masses), np.cumsum(masses[::-1])[::-1]
+        tails = np.r_[np.minimum(below, above), np.minimum(below[:-1], above[1:])]
+        doubt = np.append(np.minimum(UNSEEN_MASS / tails, 1), np.zeros(len(grid.null_groups)))
+        for column in grid.null_columns:
+            doubt[column] = 0
+            if grid.is_remote(self._levels, column):
+                level = grid.nearest(column, self._levels)
+                doubt[grid.columns_towards(self._levels, level, column)] = 0
+        return replace(estimate, mcse=np.hypot(estimate.mcse, doubt)).trusted_only(doubt < 0.5)
+
+    def _with_counts(self, estimate: Estimate, columns: Array | list[int], aim: float) -> Estimate:
+        """Count enough new draws for an error of `aim` in most of these columns, if they can be."""
+        law, atoms = self.law, self.layout.atoms
+        if not self.effort.affords_sampling(len(law.density.continuous)):
+            return estimate
+        counted = count_with_densities(self._many, self.grid, atoms)
+        error = np.quantile(np.fmin(counted.mcse[columns], 1), 0.8)
+        factor = (error / aim) ** 2 * len(self._many.values) / len(law.values)
+        if error > 1.5 * aim and factor > 2 * self._factor:
+            self._many = more_draws(law, factor, self.redraw, self.rng)
+            spent = len(self._many.values) < 0.5 * factor * len(law.values)
+            self._factor = np.inf if spent else factor
+            counted = count_with_densities(self._many, self.grid, atoms)
+        gap = np.abs(estimate.log - counted.log) / np.hypot(estimate.mcse, counted.mcse)
+        merged = _prefer(
+            estimate.trusted_only(~(counted.trusted & (gap > MAX_DISAGREEMENT - 1))), counted
+        )
+        if np.any(merged.log[columns] != estimate.log[columns]):
+            self.methods.append("counts")
+        return merged
 
     def _integers(self) -> Iterator[Source]:
         if source := over_integers(self.law, self.grid):
@@ -275,14 +336,29 @@ class Side:
             estimate = self._searched(estimate, plain, level, column)
         if self.covered:
             estimate = self._with_more_draws(estimate, column, remote)
+        # New draws of a prior cost less than pulled ones, however many it takes.
+        if not remote or self.redraw:
+            estimate = self._with_counted_null(estimate, column)
         # Among the draws of a quantity that turns, pulling is slow and gains little.
         usable = estimate.is_within(column, USABLE_MCSE)
         if self._is_good(estimate, column) or (usable and families.survey.turns and not remote):
+            self.covered = True
             return estimate
         audit = partial(self._covers, level) if remote else None
         estimate = self._pull(law, estimate, destination, sources, audit)
+        if not self._is_good(estimate, column):
+            estimate = self._with_counted_null(estimate, column)
         self.covered |= bool(estimate.trusted[column])
         return estimate
+
+    def _with_counted_null(self, estimate: Estimate, column: int) -> Estimate:
+        """Count more draws at the hypothesis. A large error may also be an understated one."""
+        enough = min(0.7 * self.effort.poor_mcse * self.effort.slack**0.5, USABLE_MCSE)
+        if self.grid.bound_side or estimate.is_within(column, enough):
+            return estimate
+        if self.grid.is_remote(self._levels, column, 0.5 / len(self._levels)):
+            return estimate
+        return self._with_counts(estimate, [column], COUNTED_MCSE * self.effort.slack**0.5)
 
     @property
     def _null_source(self) -> OnPaths | None:
@@ -326,7 +402,7 @@ class Side:
         """Repeat the paths through more draws, where the quantity turns and a few times will do."""
         source, error = self._null_source, estimate.mcse[column]
         turns = self.families.survey.turns
-        if source is None or (source.paths.monotone and not (turns or source.law.guards)):
+        if source is None or (source.paths.monotone and not (turns or source.law.corners)):
             return estimate
         copies = np.ceil((error / self.effort.rough_mcse) ** 2 - 0.4)
         # Among the draws, large terms are bounded: it is only their number that is lacking.
@@ -439,7 +515,11 @@ class Side:
             self._unmixed = destination.branches
             return estimate
         self.methods.append("umbrella")
-        return _merged(estimate, pulled, column)
+        # Where the law's own draws are many, few pulled ones are, and their errors mislead.
+        own = estimate.trusted & (estimate.mcse < self.effort.poor_mcse)
+        return _merged(
+            estimate, pulled.trusted_only(~own | (np.arange(len(own)) == column)), column
+        )
 
 
 def _merged(estimate: Estimate, moved: Estimate, column: int) -> Estimate:

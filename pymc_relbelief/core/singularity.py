@@ -4,19 +4,21 @@ The density is the mean of the conditional densities on any lines. It is finite 
 some lines have a mean, which the shape of their upper tail tells.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
 
 from pymc_relbelief.core.belief import Hypothesis, Question
 from pymc_relbelief.core.conditioning import OnPaths
+from pymc_relbelief.core.counting import Redraw
 from pymc_relbelief.core.frames import Survey
-from pymc_relbelief.core.laws import Array, ScalarLaw
+from pymc_relbelief.core.laws import Array
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.paths import Paths, axis_lines, regression_lines
 
 SEED = 0  # the verdict is a property of the model, and must not change with the user's seed
+DRAWS = 32_000
 AMID = 0.01  # of the draws on each side; in a tail, terms are heavy for other reasons
 CROWDING = 3.5  # errors by which the draws are denser near the point; a logarithmic pole has 6
 NEAREST = 400, 2500  # draws whose lines are followed: the large terms are among theirs
@@ -26,20 +28,15 @@ TAIL = 120  # terms, which give the shape to a tenth
 MAX_SHAPE = 0.72
 
 
-def is_singular(
-    values: Array, layout: Layout, question: Question, redrawn: Callable[[int], ScalarLaw]
-) -> bool:
-    """Whether the hypothesis is a point amid the prior's `values`, with an infinite density.
-
-    `redrawn` returns the prior with the draws of a given seed.
-    """
+def is_singular(values: Array, layout: Layout, question: Question, redraw: Redraw) -> bool:
+    """Whether the hypothesis is a point amid the prior's `values`, with an infinite density."""
     point = question.hypothesis
     if not point or not point.is_point or question.delta or layout.is_event or not layout.smooth:
         return False
     on_atom = np.any(np.abs(layout.atoms - point.low) <= 1e-9 * abs(point.low))
     if on_atom or not _crowded(values, point, layout):
         return False
-    law = redrawn(SEED)
+    law = redraw(SEED, DRAWS)
     grid = layout.grid(question)
     survey = Survey(law, grid, layout.atoms, 0.0, np.random.default_rng(SEED))
     count = int(np.clip(NEAREST_VALUES / len(law.draws.scale), *NEAREST))
