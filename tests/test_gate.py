@@ -40,7 +40,7 @@ def spoil(monkeypatch, frames_too):
     monkeypatch.setattr(conditioning.OnPaths, "__call__", spoilt)
 
 
-@pytest.mark.parametrize(("frames_too", "method"), [(False, "lines"), (True, "series")])
+@pytest.mark.parametrize(("frames_too", "method"), [(False, "lines"), (True, "counts")])
 def test_a_failed_audit_leads_to_another_route(monkeypatch, frames_too, method):
     t, fit, law = normal_means([0.5, 0.2], 0.3)
     spoil(monkeypatch, frames_too)

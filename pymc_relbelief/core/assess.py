@@ -1,12 +1,13 @@
 """Estimate one scalar quantity's prior and posterior on paths of its own."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from pymc_relbelief.core.belief import Question
 from pymc_relbelief.core.conclusion import Comparison, Conclusions, conclude
-from pymc_relbelief.core.counting import Redraw
+from pymc_relbelief.core.crowd import Crowd
 from pymc_relbelief.core.curve import HEAVY, interpolate
 from pymc_relbelief.core.effort import Effort
 from pymc_relbelief.core.estimates import Estimate, effective_size
@@ -19,16 +20,18 @@ from pymc_relbelief.core.terrain import Terrain
 Ground = tuple[ScalarLaw, Terrain]
 
 MAX_REGRIDS = 3  # which leave 1/216 of an interval around a jump
+MAX_LATE_REGRIDS = 2  # each repeats all the work
 MAX_WIDENING = 25  # of the curve's overhang, to about 60 standard deviations
 MAX_BEYOND = 0.01  # posterior mass past an end of the curve; the draws leave under 0.001 there
 NEW_NODES = np.arange(1, 6) / 6
 MAX_SPLIT = 300  # intervals at a time, over the root of the evaluations that a draw's paths take
+MIN_SPLIT = 8  # which hold most of the posterior; counts stand in for paths that get too dear
 
 
 def assess(
     grounds: Sequence[Ground],
     non_centred: Callable[[int], Ground | None],
-    redraw: Redraw,
+    crowds: Sequence[Crowd],
     layout: Layout,
     question: Question,
     effort: Effort,
@@ -37,16 +40,17 @@ def assess(
 ) -> Comparison:
     """Compare a quantity's posterior with its prior, on a grid that is wide and fine enough.
 
-    `grounds` holds the posterior, then the prior. `non_centred` offers one of them, 0 or 1, in
-    coordinates in which a scale can reach zero, and `redraw` the prior with new draws.
+    `grounds` and `crowds` hold the posterior, then the prior. `non_centred` offers one of them, 0
+    or 1, in coordinates in which a scale can reach zero.
     """
     widen, extra, sizes = np.ones(2), np.zeros(0), (_size(grounds[0][0]), _size(grounds[1][0]))
     grid, levels = layout.grid(question), np.sort(layout.support.level(layout.continuous))
 
     def side(which: int, ground: Ground, prior: Side | None = None) -> Side:
         at_bound = (non_centred(which) or ground) if grid.bound_side else ground
-        source = redraw if which else None
-        return Side(*ground, at_bound[0], grid, layout, effort, rng, prior, frames_only, source)
+        return Side(
+            *ground, at_bound[0], crowds[which], grid, layout, effort, rng, prior, frames_only
+        )
 
     prior = side(1, grounds[1])
     if not grid.bound_side:
@@ -76,24 +80,22 @@ def assess(
             before = prior.with_curve(prior.with_null(prior.estimate(grid)))
         return compared(posterior.with_null(after), before)
 
-    def regridded(comparison: Comparison, urgent: bool = False, fresh: bool = True) -> Grid | None:
+    def regridded(comparison: Comparison) -> Grid | None:
         """Return a grid that is wider where a region runs off it, and finer where it is coarse.
 
-        If `urgent`, only where that is worth all the work again.
+        After the pilots, only where that is worth all the work again.
         """
         nonlocal widen, extra
         found = conclude(comparison, question)
         wider = np.array(_open_sides(found, comparison)) & (widen < MAX_WIDENING)
-        coarse = np.zeros((0, 2)) if found.fine is None else found.fine.coarse
-        if urgent and not (fresh and found.fine and found.fine.is_coarse):
-            coarse = coarse[:0]
-        coarse = coarse[: int(MAX_SPLIT / np.sqrt(max(posterior.evaluations, prior.evaluations)))]
-        # Where densities are noisy, cells still rank the values. Pilots are always noisy.
-        heavy = found.fine.heavy if urgent and found.fine else coarse[:0]
-        if not len(coarse) and not len(heavy) and not wider.any():
+        coarse = np.zeros((0, 2))
+        if found.fine and (comparison.pilot or found.fine.is_coarse):
+            dearness = np.sqrt(max(posterior.evaluations, prior.evaluations))
+            coarse = found.fine.coarse[: max(int(MAX_SPLIT / dearness), MIN_SPLIT)]
+        if not len(coarse) and not wider.any():
             return None
         widen = np.where(wider, 5 * widen, widen)
-        extra = np.concatenate([extra, *(_divided(*ends, levels) for ends in (*coarse, *heavy))])
+        extra = np.concatenate([extra, *(_divided(*ends, levels) for ends in coarse)])
         return layout.grid(question, (widen[0], widen[1]), extra_nodes=extra)
 
     def estimates(rough: bool) -> tuple[Estimate, Estimate]:
@@ -102,19 +104,20 @@ def assess(
 
     # The pilots show most of what the grid lacks, and the full estimate the rest.
     for _ in range(MAX_REGRIDS):
-        if not (better := regridded(rough := compared(*estimates(True)))):
+        if not (better := regridded(replace(compared(*estimates(True)), pilot=True))):
             break
         grid = better
     after, before = estimates(False)
-    sharper = not np.array_equal(after.log - before.log, rough.ratio.log, equal_nan=True)
-    if better := regridded(compared(after, before), urgent=True, fresh=sharper):
+    for _ in range(MAX_LATE_REGRIDS):
+        if not (better := regridded(compared(after, before))):
+            break
         grid = better
         after, before = estimates(False)
     comparison = finished(after, before)
     # A prior that is far from the posterior shows the curve only once its draws are pulled.
     if "umbrella" in prior.methods and not interpolate(grid, after.over(before), after, before):
-        for _ in range(2):
-            if not (better := regridded(comparison, urgent=True)):
+        for _ in range(MAX_LATE_REGRIDS):
+            if not (better := regridded(comparison)):
                 break
             grid = better
             comparison = finished(*estimates(False))

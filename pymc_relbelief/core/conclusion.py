@@ -33,6 +33,7 @@ class Comparison:
     from_draws: bool = False  # whether it rests on no density
     prior_draws_needed: int = 0
     fixed_grid: bool = False  # whether another route would refine its grid
+    pilot: bool = False  # whether it rests on the first few paths
     # Whether the quantity was seen to turn or branch, under the posterior and under the prior.
     turns: tuple[bool, bool] = (False, False)
 
@@ -57,7 +58,8 @@ def conclude(comparison: Comparison, question: Question) -> Conclusions:
     """Return the evidence, the curve, and what follows from ranking values by their RB."""
     grid, ratio, posterior = comparison.grid, comparison.ratio, comparison.posterior
     evidence, null = weigh(grid, ratio, posterior, comparison.prior, comparison.effective_draws)
-    fine = interpolate(grid, ratio, posterior, comparison.prior, any(comparison.turns))
+    turns, pilot = any(comparison.turns), comparison.pilot
+    fine = interpolate(grid, ratio, posterior, comparison.prior, turns, pilot)
     items = ratio[grid.item_columns]
     resolved = not question.hypothesis or not np.isnan(evidence.log_bf)
     regions = tuple(Region() for _ in question.ci_probs)

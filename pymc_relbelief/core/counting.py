@@ -1,25 +1,16 @@
-"""Estimate a quantity's law by counting draws, of which the model can supply many more.
+"""Estimate a quantity's law by counting its draws.
 
 Counts are noisier than conditional laws, but no shape of the quantity or the density misleads them.
 """
 
-from collections.abc import Callable
-from itertools import islice
+from dataclasses import replace
 
 import numpy as np
 
 from pymc_relbelief.core.estimates import MIN_EFFECTIVE_TERMS, REPLICATES, Estimate, effective_size
 from pymc_relbelief.core.grid import Grid
-from pymc_relbelief.core.laws import Array, Samples, ScalarLaw
-from pymc_relbelief.core.sampler import walk
+from pymc_relbelief.core.laws import Array, Samples
 
-# (a seed, a number of draws) -> the law with independent draws; fewer of them if they are dear
-Redraw = Callable[[int, int], ScalarLaw]
-
-MAX_REDRAWN = 8  # rounds of new independent draws, which give a million
-REDRAWN_AT_ONCE = 2**17
-MAX_MOVED = 2.6e5  # points of short chains: 64 for each of 4,000 draws
-MOVING_WORK = 2.5e8  # array operations, at one evaluation for each; a move takes about ten
 FEWEST_IN_WINDOW = 40  # draws to one side of a node
 WIDEST = 0.06  # of the draws to one side; a normal density's bend then biases its log by 0.004
 STEEPEST = 2.0  # log ratio of the counts on a window's two sides, beyond which it spans a wall
@@ -62,32 +53,60 @@ def count_with_densities(draws: Samples, grid: Grid, atoms: Array) -> Estimate:
     narrow = grid.node_columns[grid.node_columns < grid.cells]
     places[narrow], widths[narrow] = narrow, grid.edges[narrow] - grid.edges[narrow - 1]
     found = densities[places.astype(int)]
-    found.log[:] += np.log(widths)
-    return found.where(widths > 0, cells)
+    return replace(found, log=found.log + np.log(widths)).where(widths > 0, cells)
 
 
 def window_densities(levels: Array, at: Array) -> Estimate:
     """Estimate the density at some levels from the counts just below and above each.
 
-    The log density is taken to be straight within a window. Windows double in size for as long as
-    their heights and slopes agree with those of the narrower ones (Lepski's method).
+    The log density is taken to be straight within a window.
     """
-    batches = np.array_split(levels, REPLICATES)
     ordered = np.concatenate([[-np.inf], np.sort(levels), [np.inf]])
     doublings = int(np.log2(max(WIDEST * len(levels) / FEWEST_IN_WINDOW, 1)))
     sizes = (WIDEST * len(levels) * 2.0 ** np.arange(-doublings, 2)).astype(int)[:, None]
     rank = ordered.searchsorted(at)
     below, above = (ordered[(rank + side * sizes).clip(0, len(ordered) - 1)] for side in (-1, 1))
     half = np.minimum(at - below, above - at)  # (windows, levels)
-    ranks = np.array(
-        [np.sort(b).searchsorted([at - half, at + 0 * half, at + half]) for b in batches]
+    shares = np.diff(_shares_below(levels, at + np.multiply.outer([-1, 0, 1], half)), axis=1)
+    slope, inside = np.log(shares[:, 1] / shares[:, 0]), shares.sum(axis=1)
+    log = np.log(inside / (2 * half)) - np.where(slope, np.log(np.sinh(slope) / slope), 0)
+    log[:, ~(np.abs(slope[0]) < STEEPEST)] = np.nan
+    # Across a jump the heights agree, but the ratio of the two sides does not grow with the width.
+    kinks = slope[:, :-1] - slope[:, 1:] * half[:-1] / half[1:]
+    # Doubling a window makes its bias four times as large.
+    return _widest_sound(log, (inside[0] * len(levels)) ** -0.5, 0.5, kinks)
+
+
+def counted_limit(posterior: Samples, prior: Samples, grid: Grid) -> Estimate:
+    """Estimate log RB at the hypothesis's bound from the counts within small gaps to it."""
+    laws = [-grid.bound_side * grid.support.level(each.values) for each in (posterior, prior)]
+    # A level is the log of the gap, so each of these doubles it.
+    start = max(np.quantile(each, min(FEWEST_IN_WINDOW / len(each), 1)) for each in laws)
+    ends = np.arange(start, np.quantile(laws[0], 0.3) + 2 * np.log(2), np.log(2))[:, None]
+    if len(ends) < 3:
+        return Estimate(np.zeros(1), np.ones(1), np.zeros((REPLICATES, 1)), np.zeros(1, bool))
+    after, before = (_shares_below(each, ends) for each in laws)
+    binomial = np.sqrt(1 / (after[0] * len(laws[0])) + 1 / (before[0] * len(laws[1])))
+    # RB may be straight in the gap, and its bias is then as large as the next change.
+    return _widest_sound(np.log(after / before), binomial, 1.0)
+
+
+def _shares_below(levels: Array, ends: Array) -> Array:
+    """Return the share of the draws below each end: of all, then with each batch left out."""
+    batches = np.array_split(levels, REPLICATES)
+    counts = np.array(
+        [np.zeros(ends.shape), *(np.sort(batch).searchsorted(ends) for batch in batches)]
     )
-    # The first row counts every batch, and each other row leaves one out.
-    counts = np.diff(ranks, axis=1)
-    counts = counts.sum(axis=0) - np.concatenate([0 * counts[:1], counts])
-    drawn = len(levels) - np.array([0, *map(len, batches)])[:, None, None]
-    slope = np.log(counts[:, 1] / counts[:, 0])
-    log = np.log(counts.sum(axis=1) / (2 * half * drawn) / np.sinc(1j * slope / np.pi).real)
+    sizes = len(levels) - np.array([0, *map(len, batches)])
+    return ((counts.sum(axis=0) - counts).T / sizes).T
+
+
+def _widest_sound(log: Array, least: Array, bias: float, kinks: Array | None = None) -> Estimate:
+    """Take the widest window that agrees with all the narrower ones (Lepski's method).
+
+    `log` has the axes (jackknife rows, windows that double, places), and the error `least` or
+    more. A window's bias is `bias` times its change to the next. Any `kinks` should be 0.
+    """
 
     def jackknife(rows: Array) -> Array:
         return (rows[0] - rows[1:]) * np.sqrt(REPLICATES - 1)
@@ -95,34 +114,14 @@ def window_densities(levels: Array, at: Array) -> Estimate:
     def error(rows: Array) -> Array:
         return np.sqrt(np.mean(jackknife(rows) ** 2, axis=0))
 
-    # Across a jump the heights agree, but the ratio of the two sides does not grow with the width.
-    changes = np.array(
-        [np.diff(log, axis=1), (slope[:, :-1] - slope[:, 1:] * half[:-1] / half[1:])]
-    )
-    misfit = np.max([np.abs(each[0]) - 2.5 * error(each) for each in changes], axis=0)
-    misfit = np.fmax.accumulate(np.fmax(misfit, 0), axis=0)
-    noise = np.maximum(error(log), counts[0].sum(axis=0) ** -0.5)[:-1]
-    total = np.hypot(noise, 2 * misfit)
-    total[~(np.isfinite(total + changes[0, 0]) & (np.abs(slope[0, :-1]) < STEEPEST))] = np.inf
-    best = total.argmin(axis=0), np.arange(len(at))
-    mcse = np.fmin(np.hypot(total[best], changes[0, 0][best] / 2), np.inf)
-    chosen = np.nan_to_num(log[:, *best], nan=-np.inf, neginf=-np.inf)
-    return Estimate(chosen[0], mcse, np.nan_to_num(jackknife(chosen), posinf=0), mcse < MAX_MCSE)
-
-
-def more_draws(
-    law: ScalarLaw, factor: float, redraw: Redraw | None, rng: np.random.Generator
-) -> Samples:
-    """Return the quantity at up to `factor` times as many draws: new ones, or those of chains."""
-    size = len(law.values)
-    if redraw and not law.draws.chains:
-        seeds = rng.integers(
-            2**32, size=int(np.clip(factor * size / REDRAWN_AT_ONCE, 1, MAX_REDRAWN))
-        )
-        new = [redraw(int(seed), REDRAWN_AT_ONCE).values for seed in seeds]
-        return Samples(np.concatenate([law.values, *new]), 0)
-    copies = min(factor, MAX_MOVED / size, MOVING_WORK / law.density.cost / size)
-    if copies < 2:
-        return Samples(law.values, law.draws.chains)
-    steps = islice(walk(law.density, law.draws, rng), int(copies))
-    return Samples(np.column_stack([*map(law.quantity, steps)]).ravel(), max(law.draws.chains, 1))
+    changes = np.diff(log, axis=1)
+    tests = [changes] if kinks is None else [changes, kinks]
+    misfit = np.fmax.reduce([np.abs(each[0]) - 2.5 * error(each) for each in tests])
+    misfit = np.fmax.accumulate(np.fmax(misfit, 0))
+    total = np.hypot(np.maximum(error(log), least)[:-1], 2 * misfit)
+    total[~np.isfinite(total + changes[0])] = np.inf
+    best = total.argmin(axis=0), np.arange(log.shape[2])
+    mcse = np.fmin(np.hypot(total[best], bias * changes[0][best]), np.inf)
+    chosen, trusted = log[:, *best], mcse < MAX_MCSE
+    noise = np.where(trusted, jackknife(chosen), 0)
+    return Estimate(np.where(np.isfinite(mcse), chosen[0], -np.inf), mcse, noise, trusted)

@@ -19,8 +19,10 @@ NONE = -1e6  # stands for the log of 0 in arithmetic
 # A cubic fails if its error exceeds a number of nats plus a share of its rise. Across a jump the
 # error that it can see is an eighth of the rise.
 MISFIT = 0.02, 0.03
+LUMP = 0.25  # a misfit of that density which moves the ends of regions
 SHAPE_MISFIT = 0.05  # of the posterior density, which only spreads the mass within an interval
 PROMISING = 3.0  # nats below the peak from which an unknown interval may hold a higher one
+DEEP = 60.0  # and below 0, from which no plot would show what more nodes find
 WIDE = 0.15  # posterior mass; the first nodes leave at most 0.1 between them
 NARROW = 0.02  # of the posterior's range: an interval that is left only around a jump
 ROUGH = 0.5  # nats by which log RB may differ from its rough value where it is not known
@@ -44,7 +46,6 @@ class FineCurve:
     ends: tuple[float, float]  # where the posterior stops on each side, or NaN if it goes on
     unranked: float  # the posterior mass between the ends at which RB is only a guess
     coarse: Array  # intervals of levels, one a row, that need more nodes; the heaviest first
-    heavy: Array  # intervals without values that hold much mass, whatever the cause
     is_coarse: bool  # whether they would change what follows from the curve
     # For the posterior and the prior, and each cell: the integral of the density over the mass.
     log_excess: Array
@@ -96,7 +97,12 @@ class _Nodes:
 
 
 def interpolate(
-    grid: Grid, ratio: Estimate, posterior: Estimate, prior: Estimate, turns: bool = False
+    grid: Grid,
+    ratio: Estimate,
+    posterior: Estimate,
+    prior: Estimate,
+    turns: bool = False,
+    pilot: bool = False,
 ) -> FineCurve | None:
     """Interpolate between the trusted nodes; None if there are too few of them.
 
@@ -133,6 +139,7 @@ def interpolate(
     promising = np.zeros(len(widths), bool)
     # The narrow intervals around a jump hide nothing.
     hiding = plain & paired & (widths > NARROW * (grid.bulk[1] - grid.bulk[0]))
+    hiding &= np.maximum(rows[0, 1:], rows[0, :-1]) > -DEEP
     if broken.any():
         # A node between two such intervals may lie on the very jump.
         if not broken.all():
@@ -166,16 +173,15 @@ def interpolate(
     failing = (
         (plain & sound[1:] & sound[:-1] | lumpy) & (held > SLIGHT) | promising | turns & hiding
     )
-    coarse, coarse_mass = _coarse(grid, nodes.span, failing, between[0], empty)
-    heavy = plain & (held > HEAVY)
-    is_coarse = bool(
-        coarse_mass - held @ lumpy > MAX_UNKNOWN or np.any(promising | heavy & failing)
-    )
-    heavy &= ~failing
+    heavy = (plain | lumpy & (np.abs(misfit.excess[0]) > LUMP)) & (held > HEAVY)
+    # Cells rank the values even where the densities are noisy, as a pilot's always are.
+    heavy &= failing | (not pilot)
+    coarse, coarse_mass = _coarse(grid, nodes.span, failing | heavy, between[0], empty)
+    is_coarse = bool(coarse_mass - held @ lumpy > MAX_UNKNOWN or np.any(promising | heavy))
     return FineCurve(
         levels, fine, known, mass, log_density, mcse,
         (_end(grid, -1, at[0], empty[0], mass), _end(grid, 1, at[-1], empty[-1], mass)),
-        unranked, coarse, np.column_stack([at[:-1][heavy], at[1:][heavy]]),
+        unranked, coarse,
         is_coarse,
         intervals.lasting_excess(misfit.excess, noise),
     )  # fmt: skip

@@ -44,9 +44,8 @@ def compare_draws(
     layouts: Sequence[Layout],
     questions: Sequence[Question],
     rng: np.random.Generator,
-    strict: bool = False,
 ) -> Iterator[Comparison]:
-    """Yield each quantity's estimates. Be `strict` where the model has shown the law to be odd."""
+    """Yield each quantity's estimates."""
     grids = [
         layout.grid(question, narrow_cell=False)
         for layout, question in zip(layouts, questions, strict=True)
@@ -63,7 +62,7 @@ def compare_draws(
             estimates = after, before, after.over(before)
             if layout.smooth and not layout.is_event:
                 estimates = _with_continuous_part(estimates, rows, layout, grid, rng)
-        if _misfits(estimates, rows, grid, strict):
+        if _misfits(estimates, rows, grid):
             others = np.arange(len(estimates[2].log)) != grid.limit_columns[0]
             estimates = *estimates[:2], estimates[2].trusted_only(others)
         # The bounds on unseen masses allow for the autocorrelation of usual chains.
@@ -82,7 +81,7 @@ def compare_draws(
         )
 
 
-def _misfits(estimates: Sequence[Estimate], rows: list[Samples], grid: Grid, strict: bool) -> bool:
+def _misfits(estimates: Sequence[Estimate], rows: list[Samples], grid: Grid) -> bool:
     """Whether the draws nearest to a point hypothesis show a spike or a dip that the fit lacks."""
     if grid.bound_side or not len(grid.limit_columns) or len(grid.item_columns):
         return False
@@ -95,8 +94,7 @@ def _misfits(estimates: Sequence[Estimate], rows: list[Samples], grid: Grid, str
         # A wide window, in a tail, says nothing of the density at its middle.
         misfits.append(np.where(widths < (grid.bulk[1] - grid.bulk[0]) / 8, misfit, 0))
     # A pole that both laws share leaves their ratio smooth.
-    misfit = np.abs(misfits).max(axis=0) if strict else np.abs(np.subtract(*misfits))
-    return bool(np.any(misfit > (5 if strict else 10) / np.sqrt(NEAREST)))
+    return bool(np.any(np.abs(np.subtract(*misfits)) > 10 / np.sqrt(NEAREST)))
 
 
 def _fit(

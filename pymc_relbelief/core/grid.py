@@ -106,6 +106,10 @@ class Grid:
         )
         return bool(share < least)
 
+    def is_beyond(self, levels: Array, column: int) -> bool:
+        """Whether none of these draws lies at a null column, or further out."""
+        return self.is_remote(levels, column, 0.5 / len(levels))
+
     def columns_towards(self, levels: Array, level: float, column: int) -> Array:
         """Mark a null column, and the columns in that tail of these draws where `level` lies."""
         side = np.sign(level - np.median(levels))

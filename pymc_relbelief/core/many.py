@@ -10,10 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from pymc_relbelief.core.assess import MAX_REGRIDS
 from pymc_relbelief.core.belief import Question
 from pymc_relbelief.core.conclusion import Comparison
 from pymc_relbelief.core.conditioning import CURVE_WEIGHT, OVERHEAD, whole_rounds
 from pymc_relbelief.core.crossings import conditional_terms
+from pymc_relbelief.core.crowd import Crowd
 from pymc_relbelief.core.effort import USABLE_MCSE, Effort
 from pymc_relbelief.core.estimates import REPLICATES, Estimate, Terms, average, with_control
 from pymc_relbelief.core.gaussian import winsorise
@@ -32,6 +34,7 @@ PATHS_AT_ONCE = 2**15
 EVALUATIONS_PER_PATH = 17
 HOPEFUL_DRAWS = 200  # from which an error tells whether all the draws would do
 PRIOR_EDGES = 160
+MAX_SAG = 0.01  # nats; the elements' own errors are no smaller
 MAX_COVARIATES = 8
 CONTROLLED_MCSE = 0.005  # a smaller error is not worth the time
 
@@ -175,16 +178,22 @@ def _shared_prior(
     levels = np.sort(np.concatenate([grid.node_levels for grid in grids.values()]))
     ranks = np.linspace(0, len(levels) - 1, PRIOR_EDGES // 2).astype(int)
     nodes = np.union1d(levels[ranks], np.linspace(levels[0], levels[-1], PRIOR_EDGES // 2))
-    shared = first.on_nodes(nodes, (np.quantile(levels, 0.1), np.quantile(levels, 0.9)))
-    law = prior.element(element)
-    side = Side(law, Terrain(law.density, law.draws, rng), law, shared, layout, effort, rng)
+    bulk, law = (np.quantile(levels, 0.1), np.quantile(levels, 0.9)), prior.element(element)
+    shared = first.on_nodes(nodes, bulk)
+    terrain, crowd = Terrain(law.density, law.draws, rng), Crowd(law, layout.atoms, rng, True)
+    side = Side(law, terrain, law, crowd, shared, layout, effort, rng)
+    for _ in range(MAX_REGRIDS):
+        (bent,) = np.nonzero(_sag(side.estimate(shared, rough=True), shared)[1:-1] > MAX_SAG)
+        if not 0 < len(bent) < PRIOR_EDGES / 2:  # more of them are noise
+            break
+        ends = shared.edges[np.union1d(bent, bent + 1) + np.array([[0], [1]])]
+        nodes = np.union1d(nodes, np.linspace(*ends, 4)[1:3])
+        shared = first.on_nodes(nodes, bulk)
     estimate = side.with_null(side.estimate(shared))
     densities, nulls = estimate[shared.cells : 2 * shared.cells - 1], estimate[shared.null_columns]
-    # A chord misses a parabola by an eighth of its second difference, and a spike by more.
-    bends = np.abs(np.diff(np.diff(densities.log) / np.diff(shared.edges)))
-    gaps = np.maximum(np.diff(shared.edges)[1:], np.diff(shared.edges)[:-1])
-    sag = np.pad(np.nan_to_num(bends * gaps / 4, nan=1), 1, mode="edge")
-    densities = replace(densities, mcse=np.hypot(densities.mcse, sag))
+    sag = _sag(estimate, shared)
+    noise = densities.noise + sag * rng.choice([-1, 1], densities.noise.shape)
+    densities = replace(densities, mcse=np.hypot(densities.mcse, sag), noise=noise)
     results = {}
     for element, grid in grids.items():
         at = np.empty(2 * len(grid.edges) - 1)
@@ -203,6 +212,14 @@ def _shared_prior(
             cells = point.where(np.arange(grid.cells) == grid.limit_columns[0], cells)
         results[element] = Estimate.join([cells, found[::2], nulls[: len(grid.null_groups)]])
     return results if side.covered else {}
+
+
+def _sag(estimate: Estimate, grid: Grid) -> Array:
+    """Return the error of a log density that is read off the chords beside each edge."""
+    # A chord misses a parabola by an eighth of its second difference, and a spike by more.
+    gaps = np.diff(grid.edges)
+    bends = np.abs(np.diff(np.diff(estimate.log[grid.cells : 2 * grid.cells - 1]) / gaps))
+    return np.pad(np.nan_to_num(bends * np.maximum(gaps[1:], gaps[:-1]) / 4, nan=1), 1, mode="edge")
 
 
 def _searched(

@@ -14,7 +14,6 @@ from pymc_relbelief.core.laws import Samples
 from pymc_relbelief.core.verdict import Checks, statuses
 
 POOR_MCSE = 0.08  # of log RB; above it the next route is tried too
-SMOOTHING_DOUBT = 3  # a law that the model's routes find hard may have features that a fit smooths
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,6 @@ class _Attempt:
     def merit(self) -> tuple[bool, bool, bool, float]:
         """Sound estimates come first, then complete ones, then precise ones."""
         error = np.nan_to_num(self.found.evidence.log_rb_mcse)
-        error *= SMOOTHING_DOUBT if self.comparison.from_draws else 1
         sound = self.agrees and self.comparison.covered
         fine = self.found.fine
         coarse = self.comparison.fixed_grid and fine is not None and fine.is_coarse

@@ -9,6 +9,7 @@ import numpy as np
 from pymc_relbelief.core.assess import Ground, assess
 from pymc_relbelief.core.belief import Belief, Question
 from pymc_relbelief.core.conclusion import Comparison
+from pymc_relbelief.core.crowd import Crowd, compare_counts
 from pymc_relbelief.core.effort import MAX_SLACK, Effort
 from pymc_relbelief.core.from_draws import compare_draws
 from pymc_relbelief.core.laws import Law, Samples, ScalarLaw
@@ -102,16 +103,18 @@ def assess_elements(
             (law.element(index), terrain) for law, terrain in zip(laws, terrains, strict=True)
         ]
         budget = Effort(effort.target_mcse * slack, each, slack)
-        redraw = partial(redrawn_element, index)
-        on_paths = partial(assess, grounds, other_ground, redraw, layout, problem.asked)
+        crowds = [
+            Crowd(law, layout.atoms, rng, budget.affords_sampling(len(law.draws.scale)), redraw)
+            for (law, _), redraw in zip(
+                grounds, [None, partial(redrawn_element, index)], strict=True
+            )
+        ]
+        on_paths = partial(assess, grounds, other_ground, crowds, layout, problem.asked)
         yield (first := on_paths(budget, rng))
         # Where it turns under both laws, the pilots have weighed frames already.
         if layout.smooth and (slack > 1 or not all(first.turns)):
             yield on_paths(Effort(effort.target_mcse, effort.work), rng, True)
-        after, before = (
-            replace(d, values=d.values[None]) for d in (problem.posterior, problem.prior)
-        )
-        yield from compare_draws(after, before, [layout], [problem.asked], rng, strict=True)
+        yield compare_counts(crowds, layout, problem.asked)
 
     for index, (layout, problem) in enumerate(zip(layouts, problems, strict=True)):
         if target_mcse is not None:

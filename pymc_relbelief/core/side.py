@@ -19,13 +19,14 @@ from pymc_relbelief.core.conditioning import (
     refine,
     side_of,
 )
-from pymc_relbelief.core.counting import Redraw, count, count_with_densities, more_draws
+from pymc_relbelief.core.counting import count
 from pymc_relbelief.core.coverage import covers
+from pymc_relbelief.core.crowd import CURVE_MCSE, NULL_MCSE, Crowd
 from pymc_relbelief.core.effort import MAX_SLACK, USABLE_MCSE, Effort
 from pymc_relbelief.core.estimates import Estimate, average
 from pymc_relbelief.core.families import Families
 from pymc_relbelief.core.grid import REMOTE, Grid
-from pymc_relbelief.core.laws import Array, PointFunction, Samples, ScalarLaw
+from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.sampler import multiply
 from pymc_relbelief.core.terrain import Terrain
@@ -40,8 +41,9 @@ MAX_DISAGREEMENT = 4.0  # errors between two routes
 DOMINANT = np.log(5.0)  # a way to a bound that finds this much more mass is the only true one
 MAX_COPIES = 8  # of each draw, moved on by MCMC; pulling draws costs less than more of them
 MAX_MULTIPLIED = 1.5e6  # evaluations for the paths through all the draws: half a second
+SKEWED_MCSE = 0.04  # which no budget may exceed with such terms, beyond the draws
+BLIND_MCSE = 0.15  # from which they have been seen to miss by ten errors
 ROUGH_CURVE = 0.1  # the error of a fifth of the curve's bulk, from which more draws are counted
-COUNTED_MCSE = 0.012  # what they aim at, for the evidence
 UNSEEN_MASS = 2e-4  # that a branch may add to a tail, unseen by a thousand paths
 OVERLAP = 0.25  # of the prior's draws under the posterior, at which moving them gains nothing
 
@@ -54,17 +56,16 @@ class Side:
         law: ScalarLaw,
         terrain: Terrain,
         bound_law: ScalarLaw,
+        crowd: Crowd,
         grid: Grid,
         layout: Layout,
         effort: Effort,
         rng: np.random.Generator,
         prior: "Side | None" = None,
         frames_only: bool = False,
-        redraw: Redraw | None = None,
     ) -> None:
         self.law, self.terrain, self.grid, self.layout = law, terrain, grid, layout
-        self.effort, self.rng, self.prior, self.redraw = effort, rng, prior, redraw
-        self._many = Samples(law.values, law.draws.chains)  # and any more that were drawn
+        self.effort, self.rng, self.prior, self.crowd = effort, rng, prior, crowd
         self.methods: list[str] = []
         self.covered = True  # until a search finds mass at the hypothesis that no route weighs
         self.has_pulled = False  # or has tried to
@@ -72,7 +73,6 @@ class Side:
         self._chosen: dict[str, Source] = {}  # by purpose, so that a finer grid needs no pilots
         self._pilots: dict[str, Pilot | None] = {}  # on the present grid
         self._cut_short = False  # whether the point's lines were, in the hope of aimed paths
-        self._factor = 1.0  # by which more draws were asked for; infinite if no more can be had
         self._unmixed = False  # whether pulled draws have failed in a way that would recur
         self._counted = count(law.values, law.draws.chains, grid)
         self._levels = grid.support.level(law.values)
@@ -166,7 +166,7 @@ class Side:
             return estimate
         if np.quantile(errors, 0.8) < ROUGH_CURVE and not (pilot and self._crosses_spikes(pilot)):
             return estimate
-        return self._with_counts(estimate, grid.bulk_columns, ROUGH_CURVE / 4)
+        return self._with_counts(estimate, grid.bulk_columns, CURVE_MCSE)
 
     def _crosses_spikes(self, pilot: Pilot) -> bool:
         """Whether oblique lines pass spikes or modes, and so have rare terms that are huge."""
@@ -195,18 +195,8 @@ class Side:
         return replace(estimate, mcse=np.hypot(estimate.mcse, doubt)).trusted_only(doubt < 0.5)
 
     def _with_counts(self, estimate: Estimate, columns: Array | list[int], aim: float) -> Estimate:
-        """Count enough new draws for an error of `aim` in most of these columns, if they can be."""
-        law, atoms = self.law, self.layout.atoms
-        if not self.effort.affords_sampling(len(law.density.continuous)):
-            return estimate
-        counted = count_with_densities(self._many, self.grid, atoms)
-        error = np.quantile(np.fmin(counted.mcse[columns], 1), 0.8)
-        factor = (error / aim) ** 2 * len(self._many.values) / len(law.values)
-        if error > 1.5 * aim and factor > 2 * self._factor:
-            self._many = more_draws(law, factor, self.redraw, self.rng)
-            spent = len(self._many.values) < 0.5 * factor * len(law.values)
-            self._factor = np.inf if spent else factor
-            counted = count_with_densities(self._many, self.grid, atoms)
+        """Take counts of many draws where they are clearly better, or deny the paths."""
+        counted = self.crowd.estimate(self.grid, columns, aim)
         gap = np.abs(estimate.log - counted.log) / np.hypot(estimate.mcse, counted.mcse)
         merged = _prefer(
             estimate.trusted_only(~(counted.trusted & (gap > MAX_DISAGREEMENT - 1))), counted
@@ -337,28 +327,45 @@ class Side:
         if self.covered:
             estimate = self._with_more_draws(estimate, column, remote)
         # New draws of a prior cost less than pulled ones, however many it takes.
-        if not remote or self.redraw:
+        if not remote or self.crowd.redraw:
             estimate = self._with_counted_null(estimate, column)
-        # Among the draws of a quantity that turns, pulling is slow and gains little.
-        usable = estimate.is_within(column, USABLE_MCSE)
-        if self._is_good(estimate, column) or (usable and families.survey.turns and not remote):
+        if self._suffices(estimate, column, remote):
             self.covered = True
             return estimate
         audit = partial(self._covers, level) if remote else None
-        estimate = self._pull(law, estimate, destination, sources, audit)
-        if not self._is_good(estimate, column):
-            estimate = self._with_counted_null(estimate, column)
-        self.covered |= bool(estimate.trusted[column])
-        return estimate
+        pulled = self._pull(law, estimate, destination, sources, audit)
+        if not self._is_good(pulled, column):
+            pulled = self._with_counted_null(pulled, column)
+        # With no draw to vouch for them, noisy terms may lack most of the mass.
+        if (
+            remote
+            and pulled.log[column] == estimate.log[column]
+            and pulled.mcse[column] > BLIND_MCSE
+        ):
+            unseen = grid.is_beyond(self._levels, column)
+            pulled = pulled.trusted_only(
+                ~(grid.columns_towards(self._levels, level, column) & unseen)
+            )
+        self.covered |= bool(pulled.trusted[column])
+        return pulled
+
+    def _suffices(self, estimate: Estimate, column: int, remote: bool) -> bool:
+        """Whether the estimate at the hypothesis is worth no pulling of draws."""
+        if not remote:  # among the draws of a quantity that turns, pulling is slow and gains little
+            turns = self.families.survey.turns
+            return estimate.is_within(column, max(USABLE_MCSE * turns, self._poor_mcse))
+        pilot = self._pilots.get("bound" if self.grid.bound_side else "point")
+        skewed = pilot and pilot.source is self._null_source and pilot.variance > ROUGH_VARIANCE
+        return estimate.is_within(column, min(SKEWED_MCSE if skewed else np.inf, self._poor_mcse))
 
     def _with_counted_null(self, estimate: Estimate, column: int) -> Estimate:
         """Count more draws at the hypothesis. A large error may also be an understated one."""
         enough = min(0.7 * self.effort.poor_mcse * self.effort.slack**0.5, USABLE_MCSE)
         if self.grid.bound_side or estimate.is_within(column, enough):
             return estimate
-        if self.grid.is_remote(self._levels, column, 0.5 / len(self._levels)):
+        if self.grid.is_beyond(self._levels, column):
             return estimate
-        return self._with_counts(estimate, [column], COUNTED_MCSE * self.effort.slack**0.5)
+        return self._with_counts(estimate, [column], NULL_MCSE * self.effort.slack**0.5)
 
     @property
     def _null_source(self) -> OnPaths | None:

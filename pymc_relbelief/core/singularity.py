@@ -11,7 +11,7 @@ import numpy as np
 
 from pymc_relbelief.core.belief import Hypothesis, Question
 from pymc_relbelief.core.conditioning import OnPaths
-from pymc_relbelief.core.counting import Redraw
+from pymc_relbelief.core.crowd import Redraw
 from pymc_relbelief.core.frames import Survey
 from pymc_relbelief.core.laws import Array
 from pymc_relbelief.core.layout import Layout

@@ -65,7 +65,7 @@ STATUSES = {
 
 REMARKS = {
     "rerouted": "The first estimate failed its audit, so another route was taken.",
-    "from_draws": "No route through the model served, so this row is fitted to the draws alone.",
+    "from_draws": "No route through the model served, so this row rests on counts of draws alone.",
     "unvisited": "The chains missed part of the posterior. This row comes from the density itself.",
 }
 
