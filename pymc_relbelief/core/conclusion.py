@@ -321,4 +321,6 @@ def _item_pieces(grid: Grid, inside: Array, fine: FineCurve | None, open_ends: A
         np.column_stack([values[first], values[last]]) + np.array([-1, 1]) * grid.item_half_width
     )
     unknown = np.column_stack([open_ends[0, first], open_ends[1, last]])
+    # Only the region's outer ends are left open. Its inner ones hold next to no mass.
+    unknown.ravel()[1:-1] = False
     return np.where(unknown, np.nan, np.clip(pieces, *_item_range(grid)))

@@ -22,6 +22,7 @@ MAX_REDRAWN = 8  # rounds of new independent draws, which give a million
 REDRAWN_AT_ONCE = 2**17
 MAX_MOVED = 2.6e5  # points of short chains: 64 for each of 4,000 draws
 MOVING_WORK = 2.5e8  # array operations, at one evaluation for each; a move takes about ten
+ENOUGH = 400  # draws, which count a mass to 0.05
 CURVE_MCSE = 0.025  # what counts aim at along the curve
 NULL_MCSE = 0.012  # and at the hypothesis
 
@@ -47,6 +48,11 @@ class Crowd:
         if error < 1.5 * aim or not self.grow((error / aim) ** 2):
             return counted
         return count_with_densities(self.samples, grid, self.atoms)
+
+    def is_remote(self, grid: Grid, column: int) -> bool:
+        """Whether too few draws lie at a null column, or beyond it, for counts to serve."""
+        levels = grid.support.level(self.samples.values)
+        return grid.is_remote(levels, column, ENOUGH / len(levels))
 
     def grow(self, factor: float) -> bool:
         """Try to get this many times the draws, as new ones or as steps of chains from each."""
@@ -74,10 +80,9 @@ def compare_counts(crowds: Sequence[Crowd], layout: Layout, question: Question) 
     """Compare the posterior with the prior by counts alone."""
     grid = layout.grid(question)
     for crowd in crowds:
-        levels = grid.support.level(crowd.samples.values)
         if grid.bound_side:
             crowd.grow(np.inf)
-        elif not any(grid.is_beyond(levels, column) for column in grid.null_columns):
+        else:
             crowd.estimate(grid, grid.key_columns, NULL_MCSE)
     after, before = (crowd.estimate(grid, grid.bulk_columns, CURVE_MCSE) for crowd in crowds)
     ratio = after.over(before)

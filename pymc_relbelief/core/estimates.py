@@ -11,6 +11,7 @@ from pymc_relbelief.core.laws import Array
 REPLICATES = 32
 MIN_EFFECTIVE_TERMS = 20
 MAX_PARETO_K = 0.7
+MAX_QUADRATURE_ERROR = 0.1  # a larger one comes from unresolved panels, and is only a guess
 ROUNDING = 1e-6  # of a log density that polynomials have followed far down a tail
 FEW_CHAINS = 16  # with more chains than this, their spread alone gives the error
 
@@ -176,6 +177,7 @@ def average(terms: Terms, rows: Array, chains: int, key_columns: Sequence[int] =
     mcse = np.sqrt(np.mean(noise**2, axis=0))
     spread = terms.relative_variance()
     trusted = len(values) / (1 + spread) >= min(MIN_EFFECTIVE_TERMS, len(values) / 2)
+    trusted &= terms.quadrature_error < MAX_QUADRATURE_ERROR
     for column in key_columns:
         if trusted[column] and spread[column] > 1e-12:
             if chains <= FEW_CHAINS and len(values) > 4 * REPLICATES:

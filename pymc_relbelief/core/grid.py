@@ -110,12 +110,18 @@ class Grid:
         """Whether none of these draws lies at a null column, or further out."""
         return self.is_remote(levels, column, 0.5 / len(levels))
 
+    def columns_within(self, low: float, high: float) -> Array:
+        """Mark the cells and the densities that lie wholly between two levels."""
+        ends = np.concatenate([[-np.inf], self.edges, [np.inf]])
+        inside = (ends >= low) & (ends <= high)
+        sums = np.zeros(len(self.null_groups), bool)
+        return np.concatenate([inside[1:] & inside[:-1], inside[1:-1], sums])
+
     def columns_towards(self, levels: Array, level: float, column: int) -> Array:
         """Mark a null column, and the columns in that tail of these draws where `level` lies."""
         side = np.sign(level - np.median(levels))
-        out = side * self.edges > np.quantile(side * levels, 1 - REMOTE)
-        cells = np.append(False, out) if side > 0 else np.append(out, False)
-        columns = np.concatenate([cells, out, np.zeros(len(self.null_groups), bool)])
+        start = side * np.quantile(side * levels, 1 - REMOTE)
+        columns = self.columns_within(*sorted([start, np.copysign(np.inf, side)]))
         columns[column] = True
         return columns
 

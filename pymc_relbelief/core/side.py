@@ -28,6 +28,7 @@ from pymc_relbelief.core.families import Families
 from pymc_relbelief.core.grid import REMOTE, Grid
 from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.layout import Layout
+from pymc_relbelief.core.merging import merged, prefer, shadow_errors, tail_errors, with_counts
 from pymc_relbelief.core.sampler import multiply
 from pymc_relbelief.core.terrain import Terrain
 from pymc_relbelief.core.umbrella import Destination, pull
@@ -37,14 +38,12 @@ FAR = 2.0  # standard deviations
 MAX_AIMED_VARIANCE = 0.7  # beyond this, the terms may be missing where the mass lies
 NOISY_DIMENSION = 100  # coordinates times slack, from which a regression on the draws is noisy
 ROUGH_VARIANCE = 2.0  # of the terms, with which ten thousand paths leave an error of 0.015
-MAX_DISAGREEMENT = 4.0  # errors between two routes
 DOMINANT = np.log(5.0)  # a way to a bound that finds this much more mass is the only true one
 MAX_COPIES = 8  # of each draw, moved on by MCMC; pulling draws costs less than more of them
 MAX_MULTIPLIED = 1.5e6  # evaluations for the paths through all the draws: half a second
 SKEWED_MCSE = 0.04  # which no budget may exceed with such terms, beyond the draws
 BLIND_MCSE = 0.15  # from which they have been seen to miss by ten errors
 ROUGH_CURVE = 0.1  # the error of a fifth of the curve's bulk, from which more draws are counted
-UNSEEN_MASS = 2e-4  # that a branch may add to a tail, unseen by a thousand paths
 OVERLAP = 0.25  # of the prior's draws under the posterior, at which moving them gains nothing
 
 
@@ -158,35 +157,35 @@ class Side:
             found = self._refine(pilot, rough, share=0.5 if is_point else 1.0)
             found = found.trusted_only(~_unseen_atoms(law, grid, self.layout.atoms))
             found = self._with_unseen_branches(found, pilot)
-            estimate = found.improved_by(estimate) if grid.bound_side else _prefer(found, estimate)
+            estimate = found.improved_by(estimate) if grid.bound_side else prefer(found, estimate)
         errors = np.where(estimate.trusted, estimate.mcse, 1)[grid.bulk_columns]
         # Draws of a prior that is far from the posterior must be pulled there.
         apart = np.mean((self._levels >= grid.bulk[0]) & (self._levels <= grid.bulk[1])) < REMOTE
         if rough or apart or self.layout.is_event:
             return estimate
-        if np.quantile(errors, 0.8) < ROUGH_CURVE and not (pilot and self._crosses_spikes(pilot)):
+        if np.quantile(errors, 0.8) < ROUGH_CURVE and not self._has_spikes:
             return estimate
         return self._with_counts(estimate, grid.bulk_columns, CURVE_MCSE)
 
-    def _crosses_spikes(self, pilot: Pilot) -> bool:
-        """Whether oblique lines pass spikes or modes, and so have rare terms that are huge."""
-        assert isinstance(pilot.source, OnPaths)
-        law, marked = pilot.source.law, pilot.source.law.density.landmarks[0]
-        if not len(marked) or law.relevant_coordinates.sum() < 2 or pilot.source.paths.valleys:
+    @property
+    def _has_spikes(self) -> bool:
+        """Whether the quantity mixes coordinates of which some have spikes or separate modes."""
+        marked = self.law.density.landmarks[0]
+        if not len(marked):
             return False
-        steps = pilot.source.paths.steps(np.zeros(1, int), law.draws.points[:1])
-        return bool(np.any(steps[:, marked].any(axis=1) & (np.count_nonzero(steps, axis=1) > 1)))
+        relevant = self.law.relevant_coordinates
+        return bool(relevant[marked].any() and relevant.sum() > 1)
 
     def _with_unseen_branches(self, estimate: Estimate, pilot: Pilot) -> Estimate:
-        """Widen the posterior's errors in the tails that no search will visit."""
+        """Widen the errors of the curve where its paths may lack rare, large terms."""
         assert isinstance(pilot.source, OnPaths)
-        grid = self.grid
-        if not self.prior or pilot.source.paths.valleys or not self.families.survey.may_branch:
+        grid, paths = self.grid, pilot.source.paths
+        if paths.valleys or not (self.families.survey.may_branch or self._has_spikes):
             return estimate
-        masses = np.exp(estimate.log[: grid.cells])
-        below, above = np.cumsum(masses), np.cumsum(masses[::-1])[::-1]
-        tails = np.r_[np.minimum(below, above), np.minimum(below[:-1], above[1:])]
-        doubt = np.append(np.minimum(UNSEEN_MASS / tails, 1), np.zeros(len(grid.null_groups)))
+        doubt = shadow_errors(estimate, grid)
+        if self.prior:  # the prior's tails matter only where the posterior's draws lie
+            doubt = np.maximum(doubt, tail_errors(estimate, grid))
+        # A remote hypothesis gets a search of its own.
         for column in grid.null_columns:
             doubt[column] = 0
             if grid.is_remote(self._levels, column):
@@ -196,14 +195,10 @@ class Side:
 
     def _with_counts(self, estimate: Estimate, columns: Array | list[int], aim: float) -> Estimate:
         """Take counts of many draws where they are clearly better, or deny the paths."""
-        counted = self.crowd.estimate(self.grid, columns, aim)
-        gap = np.abs(estimate.log - counted.log) / np.hypot(estimate.mcse, counted.mcse)
-        merged = _prefer(
-            estimate.trusted_only(~(counted.trusted & (gap > MAX_DISAGREEMENT - 1))), counted
-        )
-        if np.any(merged.log[columns] != estimate.log[columns]):
+        found = with_counts(estimate, self.crowd.estimate(self.grid, columns, aim))
+        if np.any(found.log[columns] != estimate.log[columns]):
             self.methods.append("counts")
-        return merged
+        return found
 
     def _integers(self) -> Iterator[Source]:
         if source := over_integers(self.law, self.grid):
@@ -298,7 +293,7 @@ class Side:
         estimate = estimate.corrected_by(grid.null_columns[0], found[own.null_columns])
         places = np.zeros(len(estimate.log), int)
         places[grid.node_columns[np.isin(grid.node_levels, own.node_levels)]] = own.node_columns
-        return _merged(estimate, found[places].where(places > 0, estimate), grid.null_columns[0])
+        return merged(estimate, found[places].where(places > 0, estimate), grid.null_columns[0])
 
     def with_null(self, estimate: Estimate) -> Estimate:
         """Sharpen the estimate at the hypothesis, and move draws there if too few are near it."""
@@ -327,7 +322,7 @@ class Side:
         if self.covered:
             estimate = self._with_more_draws(estimate, column, remote)
         # New draws of a prior cost less than pulled ones, however many it takes.
-        if not remote or self.crowd.redraw:
+        if not remote or (self.crowd.redraw and not grid.is_beyond(self._levels, column)):
             estimate = self._with_counted_null(estimate, column)
         if self._suffices(estimate, column, remote):
             self.covered = True
@@ -351,7 +346,8 @@ class Side:
 
     def _suffices(self, estimate: Estimate, column: int, remote: bool) -> bool:
         """Whether the estimate at the hypothesis is worth no pulling of draws."""
-        if not remote:  # among the draws of a quantity that turns, pulling is slow and gains little
+        # Among the draws of a quantity that turns, pulling is slow and gains little.
+        if not remote or not self.crowd.is_remote(self.grid, column):
             turns = self.families.survey.turns
             return estimate.is_within(column, max(USABLE_MCSE * turns, self._poor_mcse))
         pilot = self._pilots.get("bound" if self.grid.bound_side else "point")
@@ -362,8 +358,6 @@ class Side:
         """Count more draws at the hypothesis. A large error may also be an understated one."""
         enough = min(0.7 * self.effort.poor_mcse * self.effort.slack**0.5, USABLE_MCSE)
         if self.grid.bound_side or estimate.is_within(column, enough):
-            return estimate
-        if self.grid.is_beyond(self._levels, column):
             return estimate
         return self._with_counts(estimate, [column], NULL_MCSE * self.effort.slack**0.5)
 
@@ -403,7 +397,7 @@ class Side:
         if pilot is None or pilot.variance > ROUGH_VARIANCE or not self._covers(level, source):
             return estimate
         self._chosen["point"], self.covered = source, True
-        return _merged(estimate, self._refine(pilot), column)
+        return merged(estimate, self._refine(pilot), column)
 
     def _with_more_draws(self, estimate: Estimate, column: int, remote: bool) -> Estimate:
         """Repeat the paths through more draws, where the quantity turns and a few times will do."""
@@ -443,7 +437,7 @@ class Side:
         if pilot is None or pilot.variance > MAX_AIMED_VARIANCE:
             return estimate
         self._chosen["point"] = source
-        return _merged(estimate, self._refine(pilot), column)
+        return merged(estimate, self._refine(pilot), column)
 
     def _towards_bound(self, column: int) -> Destination:
         law = self.families.bound_law
@@ -474,7 +468,7 @@ class Side:
             if pilot and pilot.variance < MAX_AIMED_VARIANCE * slack**0.5:
                 self.methods.append("aimed")
                 self._chosen["point"] = source
-                return _merged(estimate, self._refine(pilot), column)
+                return merged(estimate, self._refine(pilot), column)
         # The lines were cut short in the hope of better paths.
         near = estimate.is_within(column, 1.2 * self.effort.rough_mcse)
         return self._with_point(estimate) if self._cut_short and not near else estimate
@@ -515,28 +509,14 @@ class Side:
         if self._unmixed or not any(sources(law, np.zeros_like)):
             return estimate
         terrain = self.terrain if law is self.law else Terrain(law.density, law.draws, self.rng)
-        support, self.has_pulled = self.grid.support, True
+        grid, self.has_pulled = self.grid, True
         destination = replace(destination, branches=self.families.survey.turns)
-        pulled = pull(law, terrain, support, destination, sources, audit, self.effort, self.rng)
+        pulled = pull(law, terrain, grid, destination, sources, audit, self.effort, self.rng)
         if pulled is None:
             self._unmixed = destination.branches
             return estimate
         self.methods.append("umbrella")
-        # Where the law's own draws are many, few pulled ones are, and their errors mislead.
-        own = estimate.trusted & (estimate.mcse < self.effort.poor_mcse)
-        return _merged(
-            estimate, pulled.trusted_only(~own | (np.arange(len(own)) == column)), column
-        )
-
-
-def _merged(estimate: Estimate, moved: Estimate, column: int) -> Estimate:
-    """Take what paths that were made for one column have found, unless the first ones deny it.
-
-    Paths can only miss mass, so at that column it is the lower estimate that is in doubt.
-    """
-    gap = (estimate.log - moved.log) / np.hypot(estimate.mcse, moved.mcse)
-    denied = np.where(np.arange(len(gap)) == column, gap, np.abs(gap)) > MAX_DISAGREEMENT
-    return estimate.improved_by(moved.trusted_only(~(estimate.trusted & denied)))
+        return merged(estimate, pulled, column)
 
 
 def _method(source: Source) -> str:
@@ -555,16 +535,6 @@ def _unseen_atoms(law: ScalarLaw, grid: Grid, atoms: Array) -> Array:
         unseen = [atom for atom in atoms if np.isclose(law.values, atom, 1e-9, 0).sum() < 5]
         columns[np.searchsorted(grid.edges, unseen, side="right")] = True
     return np.r_[columns, grid.null_groups @ columns]
-
-
-def _prefer(conditioned: Estimate, other: Estimate) -> Estimate:
-    """Keep the conditioned estimate unless the other is clearly better.
-
-    Taking whichever has the smaller estimated error would favour the ones that came out lucky.
-    """
-    return conditioned.improved_by(
-        other.trusted_only(~conditioned.trusted | (other.mcse < 0.7 * conditioned.mcse))
-    )
 
 
 def _towards(starts: Array, stops: Array, column: int, levels: Array) -> Destination:

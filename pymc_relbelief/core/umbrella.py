@@ -14,6 +14,7 @@ from pymc_relbelief.core.bridge import Normalizer
 from pymc_relbelief.core.conditioning import Goal, OnPaths, Source, best_pilot, refine
 from pymc_relbelief.core.effort import Effort
 from pymc_relbelief.core.estimates import Estimate, scalar_estimate
+from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, ScalarLaw
 from pymc_relbelief.core.modes import Cell, find_cells
 from pymc_relbelief.core.parts import Part, connected_part
@@ -51,7 +52,7 @@ class Destination:
 def pull(
     law: ScalarLaw,
     terrain: Terrain,
-    support: Support,
+    grid: Grid,
     destination: Destination,
     sources: Sources,
     audit: Audit | None,
@@ -61,7 +62,7 @@ def pull(
     """Estimate the grid's columns near the destination; None if the draws cannot get there."""
     if np.sum(~law.density.continuous) > MAX_INTEGER_COORDINATES:
         return None
-    part = connected_part(law, rng)
+    part, support = connected_part(law, rng), grid.support
     effort = replace(effort, target_mcse=max(effort.target_mcse, 0.005))
     # Chains in separate branches never mix, however long they run.
     longest = MAX_MIXING_ROUND // (4 if destination.branches else 1)
@@ -100,7 +101,14 @@ def pull(
         everywhere = law.with_draws(Draws(rng.permutation(np.concatenate(points))))
         source = replace(source, law=everywhere)
     log_ratio = np.logaddexp.reduce([mass.log for mass, _ in masses]) - total.log
-    return None if audit and not audit(source, log_ratio) else found.over(_scalar(total, rng))
+    if audit and not audit(source, log_ratio):
+        return None
+    # Back among the law's own draws, the pulled ones may all belong to one of several branches.
+    levels = support.level(law.quantity(np.concatenate(points)))
+    behind = grid.columns_within(*support.level(np.quantile(law.values, [0.05, 0.95])))
+    behind &= ~grid.columns_within(levels.min(), levels.max())
+    behind[destination.goal.key] = False
+    return found.over(_scalar(total, rng)).trusted_only(~behind)
 
 
 def _scalar(mass: Normalizer, rng: np.random.Generator) -> Estimate:

@@ -1,0 +1,63 @@
+"""Combine estimates of one law that different routes made, each of which may miss some mass."""
+
+import numpy as np
+
+from pymc_relbelief.core.estimates import Estimate
+from pymc_relbelief.core.grid import Grid
+from pymc_relbelief.core.laws import Array
+
+MAX_DISAGREEMENT = 4.0  # errors between two routes
+MAX_FROM_COUNTS = 3.0  # and between paths and counts, which are unbiased and so get the benefit
+MAX_DENIED = 0.1  # of the columns; chance denies a hundredth of them
+UNSEEN_MASS = 2e-4  # that a branch may add to a tail, unseen by a thousand paths
+ONE_TERM = 0.4  # an error from which a single term rules a mean
+
+
+def prefer(conditioned: Estimate, other: Estimate) -> Estimate:
+    """Keep the conditioned estimate unless the other is clearly better.
+
+    Taking whichever has the smaller estimated error would favour the ones that came out lucky.
+    """
+    return conditioned.improved_by(
+        other.trusted_only(~conditioned.trusted | (other.mcse < 0.7 * conditioned.mcse))
+    )
+
+
+def merged(estimate: Estimate, moved: Estimate, column: int) -> Estimate:
+    """Take what paths that were made for one column have found, unless the first ones deny it.
+
+    Paths can only miss mass, so at that column it is the lower estimate that is in doubt.
+    """
+    gap = _gap(estimate, moved)
+    denied = np.where(np.arange(len(gap)) == column, gap, np.abs(gap)) > MAX_DISAGREEMENT
+    return estimate.improved_by(moved.trusted_only(~(estimate.trusted & denied)))
+
+
+def with_counts(estimate: Estimate, counted: Estimate) -> Estimate:
+    """Take counts where they are clearly better or deny the estimate; everywhere if they often do."""
+    both = estimate.trusted & counted.trusted
+    denied = both & (np.abs(_gap(estimate, counted)) > MAX_FROM_COUNTS)
+    if denied.sum() > max(MAX_DENIED * both.sum(), 2):
+        denied = np.isfinite(counted.log)
+    return counted.where(denied, prefer(estimate, counted))
+
+
+def tail_errors(estimate: Estimate, grid: Grid) -> Array:
+    """Return each column's error from a branch of its tail to which no path led."""
+    masses = np.exp(estimate.log[: grid.cells])
+    below, above = np.cumsum(masses), np.cumsum(masses[::-1])[::-1]
+    tails = np.concatenate([np.minimum(below, above), np.minimum(below[:-1], above[1:])])
+    return np.append(np.minimum(UNSEEN_MASS / tails, 1), np.zeros(len(grid.null_groups)))
+
+
+def shadow_errors(estimate: Estimate, grid: Grid) -> Array:
+    """Return each density's error from a huge term such as the one that its neighbour met."""
+    errors, at = np.zeros(len(estimate.log)), slice(grid.cells, 2 * grid.cells - 1)
+    own = estimate.mcse[at]
+    padded = np.pad(np.where((own > ONE_TERM) & np.isfinite(own), np.minimum(own, 1), 0), 1)
+    errors[at] = np.maximum(padded[2:], padded[:-2]) / 4
+    return errors
+
+
+def _gap(first: Estimate, second: Estimate) -> Array:
+    return (first.log - second.log) / np.hypot(first.mcse, second.mcse)
