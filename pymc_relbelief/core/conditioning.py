@@ -92,7 +92,7 @@ class OnPaths:
         turns = not self.paths.monotone
         reach = Reach(
             edges[0], edges[-1], focus[:, None], tails, edges, turns, self.grid.support,
-            self.patience,
+            self.patience, self.law.corners,
         )  # fmt: skip
         panels = fit_panels(bundle, len(bundle.origins), reach, self.tilt, bundle.landmarks())
         return resolve_levels(panels, bundle.levels, reach, self.law.guards and bundle.guards)

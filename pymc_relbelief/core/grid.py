@@ -117,6 +117,11 @@ class Grid:
         sums = np.zeros(len(self.null_groups), bool)
         return np.concatenate([inside[1:] & inside[:-1], inside[1:-1], sums])
 
+    def columns_beyond(self, values: Array) -> Array:
+        """Mark the cells and the densities that lie wholly outside the range of some values."""
+        low, high = self.support.level(np.array([values.min(), values.max()]))
+        return self.columns_within(-np.inf, low) | self.columns_within(high, np.inf)
+
     def columns_towards(self, levels: Array, level: float, column: int) -> Array:
         """Mark a null column, and the columns in that tail of these draws where `level` lies."""
         side = np.sign(level - np.median(levels))

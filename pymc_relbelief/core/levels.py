@@ -32,6 +32,7 @@ HIDDEN_WIDTH = 1e-4  # and the narrowest stretch of another formula that is look
 MIN_PANELS = 60_000  # for all the paths, however few: a tenth of a second
 END_TOLERANCE = 1e-6
 ROUNDING = 1e-13  # a relative change of the level that is no change
+BLIND_SPOTS = np.array([-0.67, 0.67])  # a corner there leaves the last two coefficients near 0
 GAPS = np.diff(NODES)[:, None]
 
 # (paths (m,), positions (k, m)) -> values (k, m), or several of them along a third axis
@@ -54,7 +55,8 @@ def resolve_levels(
         level, span = panels.level, reach.possible(panels.level)
         sharp = reach.holds_focus(panels.path, *span)
         # An error in a crossing's place moves it along the density's slope.
-        misfit = level_error(level) * (1 + np.minimum(np.ptp(panels.log_density, axis=0), 1e3) / 20)
+        misfit = level_error(level, _miss(panels, levels) if reach.corners else 0.0)
+        misfit *= 1 + np.minimum(np.ptp(panels.log_density, axis=0), 1e3) / 20
         bent = ~(misfit <= _tolerance(panels, sharp, reach))
         hiding = np.zeros(len(bent), bool)
         if guards is not None:
@@ -82,6 +84,13 @@ def resolve_levels(
         growing = (reach.turns & (after == after.max(axis=0)) & (after > 0.7 * before)).ravel()
         whole = np.tile(whole[split], 3)
     return done[0] if len(done) == 1 else Panels.join(done)
+
+
+def _miss(panels: Panels, levels: AlongPaths) -> Array:
+    """Return how far each panel's polynomial is from the level at its blind spots."""
+    found = levels(panels.path, panels.middle + panels.half_width * BLIND_SPOTS[:, None])
+    fitted = horner(TO_POWERS @ (panels.level - panels.level[0]), BLIND_SPOTS[:, None])
+    return np.abs(found - panels.level[0] - fitted).max(axis=0)
 
 
 def _tolerance(panels: Panels, sharp: Array, reach: Reach) -> Array:

@@ -67,7 +67,8 @@ def _joint_terms(
 
     focus = np.repeat([grid.focus for grid in chosen], count, axis=0).T
     low, high = np.repeat([grid.edges[[0, -1]] for grid in chosen], count, axis=0).T
-    reach = Reach(low, high, focus, chosen[0].null_cells is not None, turns=False)
+    tails = chosen[0].null_cells is not None
+    reach = Reach(low, high, focus, tails, turns=False, corners=law.corners)
     panels = fit_panels(
         evaluate, len(elements) * count, reach, None, _landmarks(law, axes, origins)
     )

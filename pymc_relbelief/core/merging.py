@@ -34,7 +34,7 @@ def merged(estimate: Estimate, moved: Estimate, column: int) -> Estimate:
 
 
 def with_counts(estimate: Estimate, counted: Estimate) -> Estimate:
-    """Take counts where they are clearly better or deny the estimate; everywhere if they often do."""
+    """Take counts where they are clearly better or deny the estimate; all, if they often do."""
     both = estimate.trusted & counted.trusted
     denied = both & (np.abs(_gap(estimate, counted)) > MAX_FROM_COUNTS)
     if denied.sum() > max(MAX_DENIED * both.sum(), 2):

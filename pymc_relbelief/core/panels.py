@@ -70,6 +70,7 @@ class Reach:
     turns: bool = True  # whether the level may turn between a panel's nodes
     support: Support = field(default_factory=Support)
     patience: float = 0.0  # nats of density at which a far level may lie
+    corners: bool = False  # whether the level's formula has branches
 
     def overlaps(self, path: Array, lowest: Array, highest: Array) -> Array:
         """Tell which of these ranges of levels meet the range of their path."""
@@ -262,12 +263,16 @@ def _kink_error(size: Array) -> Array:
     return last * np.minimum(15 * (last / (size[-4] + size[-3] + 1e-300)) ** 2, 5)
 
 
-def level_error(level: Array) -> Array:
-    """Return the relative error of the interpolated slope: infinite unless plainly monotone."""
+def level_error(level: Array, miss: Array | float = 0.0) -> Array:
+    """Return the relative error of the interpolated slope: infinite unless plainly monotone.
+
+    `miss` is how far the polynomial was seen to be from the level between two nodes.
+    """
     size = np.abs(TO_CHEBYSHEV[1:] @ (level - level[0]))
     monotone = np.arange(2, DEGREE + 1) ** 2 @ size[1:] <= 0.9 * size[0]
     # A corner's slope is off by half its change, which is some forty times these coefficients.
     error = 4 * (0.1 * size[-2] + size[-1]) + 10 * _kink_error(size)
+    error = np.fmax(error, 16 * miss)
     # Rounding alone leaves this much, as at a large offset.
     error = np.maximum(error - 100 * np.spacing(np.abs(level[0])), 0)
     return np.where(size.any(axis=0), np.where(monotone, error / size[0], np.inf), 0)

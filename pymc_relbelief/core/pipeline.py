@@ -10,6 +10,7 @@ from pymc_relbelief.core.audit import audit
 from pymc_relbelief.core.belief import Belief, Curve, Evidence, Inferences, Question, Region
 from pymc_relbelief.core.conclusion import Comparison, Conclusions, conclude
 from pymc_relbelief.core.diagnostics import convergence
+from pymc_relbelief.core.effort import BLIND_MCSE
 from pymc_relbelief.core.laws import Samples
 from pymc_relbelief.core.verdict import Checks, statuses
 
@@ -65,6 +66,7 @@ def settle(
     draws = problem.posterior
     mixing = "ok" if problem.constant else convergence(draws.values, draws.chains)
     for comparison in () if problem.constant else comparisons:
+        comparison = _vouched(problem, comparison)
         found = conclude(comparison, problem.asked)
         outcomes = _audit(problem, comparison, found)
         if mixing != "ok":  # such draws can deny nothing, and the row is flagged for them
@@ -105,6 +107,19 @@ def settle(
         best.comparison.method if best else "", status, found.lrse_status, tuple(others),
         needed * (status == "few_prior_draws"),
     )  # fmt: skip
+
+
+def _vouched(problem: Problem, comparison: Comparison) -> Comparison:
+    """Drop the noisy nodes of the curve that lie beyond the draws, where no audit reaches."""
+    grid = comparison.grid
+    if comparison.from_draws:
+        return comparison
+    after, before = (
+        grid.columns_beyond(draws.values) for draws in (problem.posterior, problem.prior)
+    )
+    blind = (comparison.posterior.mcse > BLIND_MCSE) | before & (comparison.prior.mcse > BLIND_MCSE)
+    blind[grid.limit_columns] = blind[grid.null_columns] = False  # these had a search of their own
+    return replace(comparison, ratio=comparison.ratio.trusted_only(~(after & blind)))
 
 
 def _audit(problem: Problem, comparison: Comparison, found: Conclusions) -> list[str]:

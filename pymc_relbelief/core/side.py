@@ -22,7 +22,7 @@ from pymc_relbelief.core.conditioning import (
 from pymc_relbelief.core.counting import count
 from pymc_relbelief.core.coverage import covers
 from pymc_relbelief.core.crowd import CURVE_MCSE, NULL_MCSE, Crowd
-from pymc_relbelief.core.effort import MAX_SLACK, USABLE_MCSE, Effort
+from pymc_relbelief.core.effort import BLIND_MCSE, MAX_SLACK, USABLE_MCSE, Effort
 from pymc_relbelief.core.estimates import Estimate, average
 from pymc_relbelief.core.families import Families
 from pymc_relbelief.core.grid import REMOTE, Grid
@@ -42,7 +42,6 @@ DOMINANT = np.log(5.0)  # a way to a bound that finds this much more mass is the
 MAX_COPIES = 8  # of each draw, moved on by MCMC; pulling draws costs less than more of them
 MAX_MULTIPLIED = 1.5e6  # evaluations for the paths through all the draws: half a second
 SKEWED_MCSE = 0.04  # which no budget may exceed with such terms, beyond the draws
-BLIND_MCSE = 0.15  # from which they have been seen to miss by ten errors
 ROUGH_CURVE = 0.1  # the error of a fifth of the curve's bulk, from which more draws are counted
 OVERLAP = 0.25  # of the prior's draws under the posterior, at which moving them gains nothing
 
