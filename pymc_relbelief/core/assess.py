@@ -8,22 +8,20 @@ import numpy as np
 from pymc_relbelief.core.belief import Question
 from pymc_relbelief.core.conclusion import Comparison, Conclusions, conclude
 from pymc_relbelief.core.crowd import Crowd
-from pymc_relbelief.core.curve import HEAVY, interpolate
+from pymc_relbelief.core.curve import MAX_REGRIDS, divided, interpolate
 from pymc_relbelief.core.effort import Effort
 from pymc_relbelief.core.estimates import Estimate, effective_size
 from pymc_relbelief.core.grid import Grid
-from pymc_relbelief.core.laws import Array, ScalarLaw
+from pymc_relbelief.core.laws import ScalarLaw
 from pymc_relbelief.core.layout import Layout, check_prior_mass
 from pymc_relbelief.core.side import Side
 from pymc_relbelief.core.terrain import Terrain
 
 Ground = tuple[ScalarLaw, Terrain]
 
-MAX_REGRIDS = 3  # which leave 1/216 of an interval around a jump
 MAX_LATE_REGRIDS = 2  # each repeats all the work
 MAX_WIDENING = 25  # of the curve's overhang, to about 60 standard deviations
 MAX_BEYOND = 0.01  # posterior mass past an end of the curve; the draws leave under 0.001 there
-NEW_NODES = np.arange(1, 6) / 6
 MAX_SPLIT = 300  # intervals at a time, over the root of the evaluations that a draw's paths take
 MIN_SPLIT = 8  # which hold most of the posterior; counts stand in for paths that get too dear
 
@@ -95,7 +93,7 @@ def assess(
         if not len(coarse) and not wider.any():
             return None
         widen = np.where(wider, 5 * widen, widen)
-        extra = np.concatenate([extra, *(_divided(*ends, levels) for ends in coarse)])
+        extra = np.concatenate([extra, *(divided(*ends, levels) for ends in coarse)])
         return layout.grid(question, (widen[0], widen[1]), extra_nodes=extra)
 
     def estimates(rough: bool) -> tuple[Estimate, Estimate]:
@@ -122,15 +120,6 @@ def assess(
             grid = better
             comparison = finished(*estimates(False))
     return comparison
-
-
-def _divided(low: float, high: float, levels: Array) -> Array:
-    """Return new nodes for an interval: evenly spaced, and among the sorted draws if they crowd."""
-    inside = levels[levels.searchsorted(low, "right") : levels.searchsorted(high)]
-    nodes = low + (high - low) * NEW_NODES
-    if np.diff([0, *inside.searchsorted(nodes), len(inside)]).max() <= 2 * HEAVY * len(levels):
-        return nodes
-    return np.append(nodes, inside[(NEW_NODES * len(inside)).astype(int)])
 
 
 def _size(law: ScalarLaw) -> float:

@@ -13,6 +13,7 @@ from pymc_relbelief.core.panels import MAX_RISE, TAIL_TOLERANCE, TO_POWERS, Pane
 
 GAUSS_NODES, GAUSS_WEIGHTS = legendre.leggauss(16)
 SPOT_NODES, SPOT_WEIGHTS = legendre.leggauss(6)
+ROUNDING = 1e-6  # of a log density that polynomials have followed far down a tail
 GOLDEN = (np.sqrt(5) - 1) / 2
 
 # (paths (m,), positions (m,)) -> the share of each point that its path answers for
@@ -122,6 +123,7 @@ def conditional_terms(
     error /= np.maximum(np.bincount(columns, weights, width), 1e-300)
     padded = np.concatenate([[0], error[cells:], [0]])
     error[:cells] = np.maximum(np.maximum(padded[1:], padded[:-1]), error[:cells] / 2)
+    error = np.maximum(error, ROUNDING * np.minimum(np.abs(terms.shift), 1e4))
     return Terms(terms.values, terms.shift, np.hypot(error, mass_error + TAIL_TOLERANCE))
 
 

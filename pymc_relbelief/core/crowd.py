@@ -7,8 +7,9 @@ from itertools import islice
 import numpy as np
 
 from pymc_relbelief.core.belief import Question
-from pymc_relbelief.core.conclusion import Comparison
+from pymc_relbelief.core.conclusion import Comparison, conclude
 from pymc_relbelief.core.counting import count_with_densities, counted_limit
+from pymc_relbelief.core.curve import MAX_REGRIDS, divided
 from pymc_relbelief.core.estimates import Estimate, effective_size
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, Samples, ScalarLaw
@@ -78,7 +79,18 @@ class Crowd:
 
 def compare_counts(crowds: Sequence[Crowd], layout: Layout, question: Question) -> Comparison:
     """Compare the posterior with the prior by counts alone."""
-    grid = layout.grid(question)
+    comparison = _compare_on(layout.grid(question), crowds)
+    levels, extra = np.sort(layout.support.level(layout.continuous)), np.zeros(0)
+    for _ in range(MAX_REGRIDS):
+        fine = conclude(comparison, question).fine
+        if fine is None or not fine.is_coarse or not len(fine.coarse):
+            break
+        extra = np.concatenate([extra, *(divided(*ends, levels) for ends in fine.coarse)])
+        comparison = _compare_on(layout.grid(question, extra_nodes=extra), crowds)
+    return comparison
+
+
+def _compare_on(grid: Grid, crowds: Sequence[Crowd]) -> Comparison:
     for crowd in crowds:
         if grid.bound_side:
             crowd.grow(np.inf)

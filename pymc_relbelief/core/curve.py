@@ -3,17 +3,21 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 
 from pymc_relbelief.core.belief import Curve
 from pymc_relbelief.core.cubics import STEPS, SUBCELLS, cubics
-from pymc_relbelief.core.estimates import Estimate
+from pymc_relbelief.core.estimates import REPLICATES, Estimate
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.intervals import Intervals, Misfit
 from pymc_relbelief.core.laws import Array
 
 MAX_MCSE = 0.3
+# Balanced replication: it keeps the covariance, and shares out a batch that holds a huge term.
+MIXING = linalg.hadamard(REPLICATES) / np.sqrt(REPLICATES)
 NEIGHBOURS = slice(None, -2), slice(2, None)  # of the entries of a padded vector
 SAG = 1e-4  # nats by which a chord across a subcell falls below a peak
+LEAST_SLOPE = 0.2  # of the chord's; an interval before a parabola's peak ends with more
 NEAR_BOUND = 0.03  # of the way from a bound to the middle of the posterior
 NONE = -1e6  # stands for the log of 0 in arithmetic
 # A cubic fails if its error exceeds a number of nats plus a share of its rise. Across a jump the
@@ -30,6 +34,8 @@ MANY_NODES = 36  # more than a smooth law's grid has
 MAX_UNKNOWN = 0.02  # posterior mass at which the curve may be left without values
 HEAVY = 0.01  # and that one interval without values may hold; a region takes or leaves it whole
 LEFT_OUT = 2e-3  # posterior mass that may lie beyond an end of the curve, unranked
+NEW_NODES = np.arange(1, 6) / 6
+MAX_REGRIDS = 3  # which leave 1/216 of an interval around a jump
 SLIGHT = 5e-4  # posterior mass that is not worth more nodes
 
 
@@ -73,7 +79,7 @@ class FineCurve:
 def replicates(estimate: Estimate) -> Array:
     """Stack the estimate, its noisy replicates, and a last row kept for the interpolation error."""
     rows = np.zeros((len(estimate.noise) + 2, len(estimate.log)))
-    np.copyto(rows[1:-1], estimate.noise, where=np.isfinite(estimate.noise))
+    np.matmul(MIXING, np.where(np.isfinite(estimate.noise), estimate.noise, 0), out=rows[1:-1])
     rows += np.fmin(np.fmax(estimate.log, NONE), -NONE)
     return rows
 
@@ -245,13 +251,19 @@ def _doubt(widths: Array, doubt: Array, misfit: Misfit, broken: Array, rough: bo
 
 
 def _steadied(fine: Array, rows: Array, paired: Array) -> Array:
-    """Keep the curve between its nodes where they run one way: a bump would upset the ranking."""
-    signs = np.concatenate([[0], np.sign(rows[0, 1:] - rows[0, :-1]) * paired, [0]])
-    unsteady = np.where(np.abs(signs[:-2] + signs[1:-1] + signs[2:]) == 3, 0, np.inf)
-    inner = fine[:, :-1].reshape(len(rows), -1, SUBCELLS)
-    inner = np.maximum(inner, (np.minimum(rows[:, 1:], rows[:, :-1]) - unsteady)[..., None])
-    np.minimum(inner, (np.maximum(rows[:, 1:], rows[:, :-1]) + unsteady)[..., None], out=inner)
-    fine[:, :-1] = inner.reshape(len(rows), -1)
+    """Keep the curve moving where its nodes run one way: a bump would upset the ranking."""
+    rises = rows[0, 1:] - rows[0, :-1]
+    signs = np.concatenate([[0], np.sign(rises) * paired, [0]])
+    (steady,) = (np.abs(signs[:-2] + signs[1:-1] + signs[2:]) == 3).nonzero()
+    done = (fine[0, :-1].reshape(-1, SUBCELLS)[steady] - rows[0, steady, None]) / rises[
+        steady, None
+    ]
+    allowed = done.clip(LEAST_SLOPE * STEPS, 1 - LEAST_SLOPE * (1 - STEPS))
+    interval, step = (allowed != done).nonzero()
+    shares, interval = allowed[interval, step], steady[interval]
+    chords = rows[:, interval] + shares * (rows[:, interval + 1] - rows[:, interval])
+    chords[-1] += (fine[-1] - fine[0])[SUBCELLS * interval + step]
+    fine[:, SUBCELLS * interval + step] = chords
     return fine
 
 
@@ -278,6 +290,15 @@ def _coarse(
     (chosen,) = np.concatenate([stops[:1], failing, stops[1:]]).nonzero()
     upper = span.start + chosen[np.argsort(-masses[chosen])]
     return grid.node_levels[upper[:, None] + [-1, 0]], float(masses[chosen].sum())
+
+
+def divided(low: float, high: float, levels: Array) -> Array:
+    """Return new nodes for an interval: evenly spaced, and among the sorted draws if they crowd."""
+    inside = levels[levels.searchsorted(low, "right") : levels.searchsorted(high)]
+    nodes = low + (high - low) * NEW_NODES
+    if np.diff([0, *inside.searchsorted(nodes), len(inside)]).max() <= 2 * HEAVY * len(levels):
+        return nodes
+    return np.append(nodes, inside[(NEW_NODES * len(inside)).astype(int)])
 
 
 def _end(grid: Grid, side: int, level: float, empty: bool, mass: Array) -> float:

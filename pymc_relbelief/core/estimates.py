@@ -12,7 +12,6 @@ REPLICATES = 32
 MIN_EFFECTIVE_TERMS = 20
 MAX_PARETO_K = 0.7
 MAX_QUADRATURE_ERROR = 0.1  # a larger one comes from unresolved panels, and is only a guess
-ROUNDING = 1e-6  # of a log density that polynomials have followed far down a tail
 FEW_CHAINS = 16  # with more chains than this, their spread alone gives the error
 
 
@@ -187,8 +186,7 @@ def average(terms: Terms, rows: Array, chains: int, key_columns: Sequence[int] =
     factor = _skew_factor(values, mean, spread) * (1 + 3 * np.fmin(mcse, 0.3))
     # The replicates keep their proportions, which carry one column's correction to the others.
     noise *= np.median(factor[trusted]) if trusted.any() else 1
-    quadrature = np.maximum(terms.quadrature_error, ROUNDING * np.abs(terms.shift))
-    mcse = np.where(mean > 0, np.hypot(factor * mcse, quadrature), np.inf)
+    mcse = np.where(mean > 0, np.hypot(factor * mcse, terms.quadrature_error), np.inf)
     return Estimate(np.log(mean) + terms.shift, mcse, noise, trusted)
 
 

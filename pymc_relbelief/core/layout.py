@@ -1,6 +1,6 @@
 """Tell what sort of quantity the draws show, and lay out the grid that suits it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from pymc_relbelief.core.support import Support
 MAX_ATOMS = 2000
 MAX_UNVISITED_ATOMS = 200
 NEAR_BOUND = 1e-4  # of the draws' range: how far short the search for a bound may stop
+SPIKE_RANKS = np.array([-16, -4, -1, 0, 1, 4, 16])  # in four hundredths of the prior's draws
+SHARP = 1.5  # the inner density over the outer; chance gives 1.3, and a logarithmic pole 1.9
 ROUNDING = 1e-14  # a few dozen roundings, as on the diagonal of a correlation matrix
 
 
@@ -24,6 +26,7 @@ class Layout:
     atoms: Array
     continuous: Array  # posterior draws that are on no atom
     is_event: bool = False  # the quantity is a margin, positive where the event holds
+    spike: Array = field(default_factory=lambda: np.zeros(0))  # levels about one of the prior
 
     @property
     def smooth(self) -> bool:
@@ -45,8 +48,9 @@ class Layout:
         """Return the grid for a question."""
         if self.is_event:
             return event_grid(self.continuous, self.support)
+        nodes = self.spike if extra_nodes is None else np.append(self.spike, extra_nodes)
         return make_grid(
-            self.continuous, self.support, question, self.atoms, widen, narrow_cell, extra_nodes
+            self.continuous, self.support, question, self.atoms, widen, narrow_cell, nodes
         )
 
 
@@ -76,10 +80,11 @@ def find_layout(
         support = Support()  # the search for its bounds stopped short
     support = _snapped(support, question, posterior)
     if kind == "continuous":
-        atoms, loose = _find_atoms(prior, posterior, prior_chains)
+        ordered = _sorted_moves(prior, prior_chains)
+        atoms, loose = _find_atoms(ordered, posterior)
         if not len(atoms):
             _check_reference(question, support)
-            return Layout(support, atoms, posterior)
+            return Layout(support, atoms, posterior, spike=_spike(ordered, posterior, support))
         rest = posterior[~np.isin(posterior, atoms)]
         pooled = np.concatenate([rest, prior[~np.isin(prior, atoms)]])
         if len(np.unique(pooled)) > max(len(atoms), 20) or loose > 0.2:
@@ -101,12 +106,33 @@ def _snapped(support: Support, question: Question, posterior: Array) -> Support:
     return Support(min(support.low, value), max(support.high, value))
 
 
-def _find_atoms(prior: Array, posterior: Array, prior_chains: int) -> tuple[Array, float]:
-    """Return the values that have prior mass, and the share of prior draws that equal none."""
-    if prior_chains:  # a rejected move repeats a value without making it an atom
+def _sorted_moves(prior: Array, chains: int) -> Array:
+    """Sort the prior's draws. A rejected move repeats a value without making it an atom."""
+    if chains:
         moved = np.r_[True, prior[1:] != prior[:-1]]
-        prior = prior[moved] if moved.sum() > prior_chains else prior
-    ordered = np.sort(prior)
+        prior = prior[moved] if moved.sum() > chains else prior
+    return np.sort(prior)
+
+
+def _spike(ordered: Array, posterior: Array, support: Support) -> Array:
+    """Return nodes about the prior's densest spot, if it is sharp and the posterior is there too.
+
+    A pole, as that of `a * b` at 0, holds too little mass to show between the usual nodes.
+    """
+    step = max(len(ordered) // 400, 40)
+    levels = support.level(ordered[::step])
+    if len(levels) <= 2 * SPIKE_RANKS[-1]:
+        return np.zeros(0)
+    ends = slice(SPIKE_RANKS[-1] - 1, 1 - SPIKE_RANKS[-1])
+    nodes = levels[SPIKE_RANKS[-1] + np.argmin((levels[2:] - levels[:-2])[ends]) + SPIKE_RANKS]
+    if nodes[-1] - nodes[0] < SHARP * SPIKE_RANKS[-1] * (nodes[4] - nodes[2]):
+        return np.zeros(0)
+    low, high = support.level(np.array([posterior.min(), posterior.max()]))
+    return nodes[(nodes > low) & (nodes < high)]
+
+
+def _find_atoms(ordered: Array, posterior: Array) -> tuple[Array, float]:
+    """Return the values that have prior mass, and the share of prior draws that equal none."""
     if not np.any(ordered[3:] == ordered[:-3]):
         return np.zeros(0), 1.0
     values, counts = np.unique(ordered, return_counts=True)

@@ -79,8 +79,8 @@ def resolve_levels(
             break
         before = _width(panels.level[:, split])
         panels = _thirds(panels[split], levels)
-        after = _width(panels.level).reshape(3, -1)
-        # Only the widest part is followed for a pole, or noise would multiply the panels.
+        after = np.where(_turns(panels.level), _width(panels.level), 0).reshape(3, -1)
+        # Only the widest part that turns is followed for a pole, or noise would multiply them.
         growing = (reach.turns & (after == after.max(axis=0)) & (after > 0.7 * before)).ravel()
         whole = np.tile(whole[split], 3)
     return done[0] if len(done) == 1 else Panels.join(done)
@@ -116,7 +116,7 @@ def _worth_splitting(
     rises = np.diff(level, axis=0)
     largest = np.abs(rises).max(axis=0)
     # A pole reaches every level, however little of it the nodes show.
-    crossing = crossing | growing & (rises.min(axis=0) < 0) & (rises.max(axis=0) > 0)
+    crossing = crossing | growing & _turns(level)
     # At a jump one rise is all there is; at a pole the sign changes, and no node is in range.
     jump = largest > 0.99 * np.abs(rises).sum(axis=0)
     pole = overlapping & (largest > np.abs(level).max(axis=0))
@@ -166,6 +166,11 @@ def _hides(panels: Panels, bent: Array, guards: AlongPaths) -> Array:
     # Two formulas may also agree at a node that is alone in its stretch, as t and 0 do at t = 0.
     twice = (changes.sum(axis=2) > 1).any(axis=0) | (changes[1:] & changes[:-1]).any(axis=(0, 2))
     return dipping.any(axis=1) | ((twice | changes[[0, -1]].any(axis=(0, 2))) & ~bent)
+
+
+def _turns(level: Array) -> Array:
+    rises = np.diff(level, axis=0)
+    return (rises.min(axis=0) < 0) & (rises.max(axis=0) > 0)
 
 
 def _width(level: Array) -> Array:

@@ -10,12 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_relbelief.core.assess import MAX_REGRIDS
 from pymc_relbelief.core.belief import Question
 from pymc_relbelief.core.conclusion import Comparison
 from pymc_relbelief.core.conditioning import CURVE_WEIGHT, OVERHEAD, whole_rounds
 from pymc_relbelief.core.crossings import conditional_terms
 from pymc_relbelief.core.crowd import Crowd
+from pymc_relbelief.core.curve import MAX_REGRIDS
 from pymc_relbelief.core.effort import USABLE_MCSE, Effort
 from pymc_relbelief.core.estimates import REPLICATES, Estimate, Terms, average, with_control
 from pymc_relbelief.core.gaussian import winsorise

@@ -1,5 +1,7 @@
 """Combine estimates of one law that different routes made, each of which may miss some mass."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pymc_relbelief.core.estimates import Estimate
@@ -31,6 +33,19 @@ def merged(estimate: Estimate, moved: Estimate, column: int) -> Estimate:
     gap = _gap(estimate, moved)
     denied = np.where(np.arange(len(gap)) == column, gap, np.abs(gap)) > MAX_DISAGREEMENT
     return estimate.improved_by(moved.trusted_only(~(estimate.trusted & denied)))
+
+
+def beside(found: Estimate, withdrawn: Estimate, column: int) -> Estimate:
+    """Allow for the mass of a first mode, which draws that were pulled to a second may have left."""
+    differs = np.abs(_gap(withdrawn, found)) > MAX_DISAGREEMENT
+    doubt = np.where(differs, np.exp(np.minimum(withdrawn.log - found.log, 0)), 0)
+    doubt[column] = 0  # it was searched
+    return replace(found, mcse=np.hypot(found.mcse, doubt / 2)).trusted_only(doubt < 0.5)
+
+
+def denies(first: Estimate, second: Estimate) -> bool:
+    """Whether the first of two single values has found mass that the second lacks."""
+    return bool(first.trusted[0] and _gap(first, second)[0] > MAX_DISAGREEMENT)
 
 
 def with_counts(estimate: Estimate, counted: Estimate) -> Estimate:

@@ -163,7 +163,7 @@ def fit_panels(
         ) | ((top - drawn.min(axis=0) > MAX_RISE) & (share > TAIL_TOLERANCE))
 
         error = mass_error if tilt is None else _fit_error(log_density)
-        depth = np.maximum(baseline - top, 0)
+        depth = np.maximum(baseline - (top if tilt is None else log_density.max(axis=0)), 0)
         span = reach.possible(level)
         wanted, sharp = reach.overlaps(path, *span), reach.holds_focus(path, *span)
         tolerance = np.where(sharp, FOCUS_TOLERANCE, CURVE_TOLERANCE * (1 + depth / 8))

@@ -180,7 +180,7 @@ class Bundle:
 
 def clean(log_density: Array, level: Array) -> tuple[Array, Array]:
     """Give no mass to points so extreme that the model overflows."""
-    broken = ~(log_density < np.inf) | np.isnan(level)
+    broken = ~(np.abs(log_density) < 1e200) | np.isnan(level)
     if broken.any():
         return np.where(broken, -np.inf, log_density), np.nan_to_num(level)
     return log_density, level

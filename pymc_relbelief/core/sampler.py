@@ -16,6 +16,7 @@ TARGET_ACCEPTANCE = 0.75
 MAX_LEAPS = 24
 MAX_SETTLING_ROUNDS = 150
 MAX_MIXING_ROUND = 64
+FORGOTTEN = 0.15  # a correlation across a round, at which the next one leaves next to none
 EXPLOSION = 1e13
 JUMP_FREEDOM = 3.0
 
@@ -109,19 +110,18 @@ def _crossover(density: Density, state: State, batches: Array, rng: np.random.Ge
 
 
 def sample(
-    density: Density,
-    starts: Array,
-    count: int,
-    rng: np.random.Generator,
-    longest_round: int = MAX_MIXING_ROUND,
+    density: Density, starts: Array, count: int, rng: np.random.Generator, hasty: bool = False
 ) -> tuple[Draws, bool]:
-    """Warm up from `starts`, then return at least `count` draws and whether the chains mixed."""
+    """Warm up from `starts`, then return at least `count` draws and whether the chains mixed.
+
+    If `hasty`, give up on chains that longer rounds do not help, as those in separate modes.
+    """
     chains = 128 if density.cost < 2e4 else 64 if density.cost < 2e5 else 32
     state = _settle(density, _scatter(density, starts, chains, rng), rng)
-    history, length, passes = [state], 4, 0
+    history, length, passes, memory = [state], 4, 0, 1.0
     warps: list[Arcsinh] = []
     # The round that first looks mixed tunes one more, which must look mixed too.
-    while passes < 2 and length <= longest_round:
+    while passes < 2 and length <= MAX_MIXING_ROUND:
         if len((warp := _heavy_tails(density, history, warps)).columns):
             warps.append(warp)
             density, step = _tamed(density, warp), _first_step(density)
@@ -131,7 +131,10 @@ def sample(
         history = [state]
         for iteration in range(length):
             history.append(kernel.move(history[-1], rng, adapt=(1 + iteration) ** -0.5))
-        if _forgotten(state, history[-1]) and _steady(density, state, history[-1]):
+        earlier, memory = memory, _memory(state, history[-1])
+        if hasty and not passes and length >= 16 and memory > max(0.85 * earlier, 2 * FORGOTTEN):
+            break
+        if memory < FORGOTTEN and _steady(density, state, history[-1]):
             state, passes = history[-1], passes + 1
         else:
             state, length = _replace_stuck(history[-1], rng, state), 2 * length
@@ -315,8 +318,8 @@ def _steady(density: Density, before: State, after: State) -> bool:
     return bool(drift <= 2 * noise * (high - low) + 1e-9 and np.all(growth < 9 * noise))
 
 
-def _forgotten(before: State, after: State) -> bool:
-    """Tell whether no coordinate, nor the log density, remembers where its chain was."""
+def _memory(before: State, after: State) -> float:
+    """Return the largest rank correlation, beyond chance, of the chains with where they were."""
     # A slow direction that many coordinates share barely shows in any one of them.
     width = before.points.std(axis=0) + 1e-100
     standard = (before.points - before.points.mean(axis=0)) / width
@@ -328,7 +331,7 @@ def _forgotten(before: State, after: State) -> bool:
     chains, columns = first.shape
     # Over the variance of untied ranks, so that a nearly constant integer counts for little.
     memory = np.mean((first - first.mean()) * (last - last.mean()), axis=0) * 12 / chains**2
-    return bool(memory.max() < 0.15 + np.sqrt(2 * np.log(2 * columns) / chains))
+    return float(memory.max() - np.sqrt(2 * np.log(2 * columns) / chains))
 
 
 def _replace_stuck(state: State, rng: np.random.Generator, before: State | None = None) -> State:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pymc_relbelief.core.laws import Array, ScalarLaw, robust_scale
+from pymc_relbelief.core.parts import connected_part
 
 THROWS = 128  # for each coordinate; a mode a fifth as wide as it is far takes about 20
 SCOUTS = 256, 1024  # the fewest and the most
@@ -35,12 +36,24 @@ def find_rivals(law: ScalarLaw, known: Array, rng: np.random.Generator) -> Array
     starts = np.where(free & (rng.random((count, 1)) < 0.5), homes, starts)
     scouts = throw(starts, np.flatnonzero(free), law.draws.scale, rng)
     spread = np.maximum(robust_scale(known), law.draws.scale)
-    foreign = np.any(free & (np.abs(scouts - np.median(known, axis=0)) > FOREIGN * spread), axis=1)
+    foreign = free & (np.abs(scouts - np.median(known, axis=0)) > FOREIGN * spread)
     heights = law.density.log(scouts)
-    (high,) = np.nonzero(foreign & (heights > np.median(law.density.log(known)) - LOWER))
+    (high,) = np.nonzero(
+        foreign.any(axis=1) & (heights > np.median(law.density.log(known)) - LOWER)
+    )
     if len(high):
         # In many dimensions, a start may be so high that it stays high however it is thrown.
         high = high[heights[high] > law.density.log(starts[high]) - LOWER]
     if len(high):  # another branch of the quantity may depend on what was thrown
         high = high[np.isclose(law.quantity(scouts[high]), law.quantity(starts[high]), 1e-9, 0)]
+    if len(high):  # a mode of what is independent of the quantity leaves its law as it is
+        linked = foreign[high][:, connected_part(law, rng).axes].any(axis=1)
+        high = high[linked | _interacts(law, starts[high], scouts[high], homes[high])]
     return scouts[high[np.argsort(-heights[high])]]
+
+
+def _interacts(law: ScalarLaw, starts: Array, scouts: Array, homes: Array) -> Array:
+    """Mark the throws that gain more or less where the quantity has its usual values."""
+    log, own = law.density.log, law.relevant_coordinates
+    at_home = log(np.where(own, homes, scouts)) - log(np.where(own, homes, starts))
+    return ~np.isclose(log(scouts) - log(starts), at_home, 0, 1e-3)

@@ -28,7 +28,15 @@ from pymc_relbelief.core.families import Families
 from pymc_relbelief.core.grid import REMOTE, Grid
 from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.layout import Layout
-from pymc_relbelief.core.merging import merged, prefer, shadow_errors, tail_errors, with_counts
+from pymc_relbelief.core.merging import (
+    beside,
+    denies,
+    merged,
+    prefer,
+    shadow_errors,
+    tail_errors,
+    with_counts,
+)
 from pymc_relbelief.core.sampler import multiply
 from pymc_relbelief.core.terrain import Terrain
 from pymc_relbelief.core.umbrella import Destination, pull
@@ -42,6 +50,7 @@ DOMINANT = np.log(5.0)  # a way to a bound that finds this much more mass is the
 MAX_COPIES = 8  # of each draw, moved on by MCMC; pulling draws costs less than more of them
 MAX_MULTIPLIED = 1.5e6  # evaluations for the paths through all the draws: half a second
 SKEWED_MCSE = 0.04  # which no budget may exceed with such terms, beyond the draws
+CHECK_MCSE = 0.1  # of counts that only check an estimate: they then show a lost half
 ROUGH_CURVE = 0.1  # the error of a fifth of the curve's bulk, from which more draws are counted
 OVERLAP = 0.25  # of the prior's draws under the posterior, at which moving them gains nothing
 
@@ -289,6 +298,8 @@ class Side:
         assert isinstance(pilot.source, OnPaths)
         found, grid, own = self._refine(pilot, give_up=give_up), self.grid, pilot.source.grid
         self._chosen["point"] = pilot.source
+        if denies(estimate[grid.null_columns], found[own.null_columns]):
+            return estimate
         estimate = estimate.corrected_by(grid.null_columns[0], found[own.null_columns])
         places = np.zeros(len(estimate.log), int)
         places[grid.node_columns[np.isin(grid.node_levels, own.node_levels)]] = own.node_columns
@@ -328,18 +339,13 @@ class Side:
             return estimate
         audit = partial(self._covers, level) if remote else None
         pulled = self._pull(law, estimate, destination, sources, audit)
-        if not self._is_good(pulled, column):
-            pulled = self._with_counted_null(pulled, column)
+        unseen = grid.is_beyond(self._levels, column)
+        # Pulled draws may all follow one branch. Where the law's own reach, they would tell.
+        pulled = self._with_counted_null(pulled, column, always=not unseen)
         # With no draw to vouch for them, noisy terms may lack most of the mass.
-        if (
-            remote
-            and pulled.log[column] == estimate.log[column]
-            and pulled.mcse[column] > BLIND_MCSE
-        ):
-            unseen = grid.is_beyond(self._levels, column)
-            pulled = pulled.trusted_only(
-                ~(grid.columns_towards(self._levels, level, column) & unseen)
-            )
+        if unseen and pulled.log[column] == estimate.log[column]:
+            blind = grid.columns_towards(self._levels, level, column)
+            pulled = pulled.trusted_only(~(blind & (pulled.mcse[column] > BLIND_MCSE)))
         self.covered |= bool(pulled.trusted[column])
         return pulled
 
@@ -353,12 +359,14 @@ class Side:
         skewed = pilot and pilot.source is self._null_source and pilot.variance > ROUGH_VARIANCE
         return estimate.is_within(column, min(SKEWED_MCSE if skewed else np.inf, self._poor_mcse))
 
-    def _with_counted_null(self, estimate: Estimate, column: int) -> Estimate:
+    def _with_counted_null(self, estimate: Estimate, column: int, always: bool = False) -> Estimate:
         """Count more draws at the hypothesis. A large error may also be an understated one."""
         enough = min(0.7 * self.effort.poor_mcse * self.effort.slack**0.5, USABLE_MCSE)
-        if self.grid.bound_side or estimate.is_within(column, enough):
+        precise = estimate.is_within(column, enough)
+        if self.grid.bound_side or (precise and not always):
             return estimate
-        return self._with_counts(estimate, [column], NULL_MCSE * self.effort.slack**0.5)
+        aim = CHECK_MCSE if precise else NULL_MCSE * self.effort.slack**0.5
+        return self._with_counts(estimate, [column], aim)
 
     @property
     def _null_source(self) -> OnPaths | None:
@@ -515,7 +523,9 @@ class Side:
             self._unmixed = destination.branches
             return estimate
         self.methods.append("umbrella")
-        return merged(estimate, pulled, column)
+        return merged(
+            estimate, pulled if self.covered else beside(pulled, estimate, column), column
+        )
 
 
 def _method(source: Source) -> str:

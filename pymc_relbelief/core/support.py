@@ -8,6 +8,8 @@ from scipy import optimize, special
 from pymc_relbelief.core.laws import Array, Law, ScalarLaw
 
 LEVEL_LIMIT = 745.0  # the log of the smallest float
+OVERSHOOT = 1.1
+MAX_APPROACHES = 600  # each gains a digit on one of a maximum's branches
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,12 @@ def find_supports(prior: Law, rng: np.random.Generator) -> list[Support]:
         for index in np.flatnonzero(np.isfinite(bound) & ~at_many):
             law = prior.element(int(index))
             starts = law.draws.points[np.argsort(side * law.values)[-2:]]
-            tops = side * law.quantity(np.array([climb(law, start, side) for start in starts]))
+            ends = np.array([climb(law, start, side) for start in starts])
+            tops = side * law.quantity(ends)
+            if np.ptp(tops) > 1e-4 * spread[index] or 0 < -tops.max() < 0.1 * spread[index]:
+                # Corners stop a climb short. Most quantities that have them stop at 0.
+                last = side * law.quantity(approach(law, ends[0], side, 0.0)[None])
+                tops = np.zeros(2) if -1e-9 * spread[index] <= last[0] <= 0 else tops
             agreed = np.ptp(tops) <= 1e-4 * spread[index]
             bound[index] = max(tops.max(), bound[index]) if agreed else np.inf
         bounds.append(side * _tidy(bound, spread) + 0.0)
@@ -100,3 +107,20 @@ def climb(law: ScalarLaw, start: Array, side: int, bound: float | None = None) -
 
     options = {"gtol": 0, "ftol": 0, "maxfun": 100}
     return optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
+
+
+def approach(law: ScalarLaw, start: Array, side: int, bound: float) -> Array:
+    """Go towards a value by Polyak's steps, which corners do not stop.
+
+    They overshoot, so they end beyond the value unless it is a bound.
+    """
+    point, gaps = start, []
+    for _ in range(MAX_APPROACHES):
+        (value,), (gradient,) = law.quantity_gradient(point[None])
+        gaps.append(side * (bound - value))
+        step = OVERSHOOT * (bound - value) * gradient / (gradient @ gradient)
+        stalled = len(gaps) > 60 and gaps[-1] > gaps[-60] / 2
+        if gaps[-1] <= 1e-15 * gaps[0] or stalled or not np.isfinite(step).all():
+            break
+        point = point + step
+    return point

@@ -18,7 +18,7 @@ from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, ScalarLaw
 from pymc_relbelief.core.modes import Cell, find_cells
 from pymc_relbelief.core.parts import Part, connected_part
-from pymc_relbelief.core.sampler import MAX_MIXING_ROUND, ImproperDensity, advance, multiply, sample
+from pymc_relbelief.core.sampler import ImproperDensity, advance, multiply, sample
 from pymc_relbelief.core.scouts import find_rivals
 from pymc_relbelief.core.support import Support
 from pymc_relbelief.core.terrain import Terrain
@@ -30,6 +30,7 @@ MAX_MODES = 8  # each takes a sampler and a bridge of its own
 MAX_STAGES = 150
 MAX_PILOTS = 14
 ARRIVED = 0.7  # the variance of the terms at which the penalty is strong enough
+FAIR_AT_CORNERS = 2.0  # where a strong penalty makes walls that the sampler cannot follow
 MAX_VARIANCE = 10  # of the terms; beyond it, the pulled draws have not arrived
 MAX_INTEGER_COORDINATES = 24
 STAGE_SHIFT = 4.0  # standard deviations that a stage may move the draws
@@ -64,8 +65,6 @@ def pull(
         return None
     part, support = connected_part(law, rng), grid.support
     effort = replace(effort, target_mcse=max(effort.target_mcse, 0.005))
-    # Chains in separate branches never mix, however long they run.
-    longest = MAX_MIXING_ROUND // (4 if destination.branches else 1)
     try:
         pulled, tilt, scattered = _anneal(law, part, support, destination, sources, audit, rng)
         density, starts = part.density(pulled.density), pulled.draws.points[:, part.axes]
@@ -74,7 +73,7 @@ def pull(
             return None
         masses = []
         for within, own in modes or [(density, starts)]:
-            draws, converged = sample(within, own, DRAWS, rng, longest)
+            draws, converged = sample(within, own, DRAWS, rng, hasty=True)
             if not converged:
                 return None
             masses.append((Terrain(within, draws, rng).normalizer, draws))
@@ -168,9 +167,9 @@ def _anneal(
         points, step = part.completed(state.points), state.step
         if np.median(destination.distance(support.level(law.quantity(points)))) <= next_pilot:
             # Chains that follow one mode as it fades would never find another that has grown.
-            rivals = find_rivals(replace(law, density=density), points, rng)[: CHAINS // 8]
-            points[np.argsort(state.log)[: len(rivals)]] = rivals
-            scattered |= len(rivals) > 0
+            if len(rivals := find_rivals(replace(law, density=density), points, rng)):
+                lowest, scattered = np.argsort(state.log)[: CHAINS // 8], True
+                points[lowest] = np.resize(rivals, points[lowest].shape)
         moved = law.with_draws(Draws(points))
         distances = destination.distance(support.level(moved.values))
         if np.median(distances) <= next_pilot or not spread:
@@ -184,15 +183,16 @@ def _anneal(
             if len(variances) == MAX_PILOTS or stalled or not distances.any():
                 break
             # The factor is not known yet. An infinite one spares the searches that need it.
-            if pilot and _arrived(variances) and (not audit or audit(pilot.source, np.inf)):
+            arrived = _arrived(variances, FAIR_AT_CORNERS if destination.branches else ARRIVED)
+            if pilot and arrived and (not audit or audit(pilot.source, np.inf)):
                 break
     return replace(moved, density=density), tilt, scattered
 
 
-def _arrived(variances: list[float]) -> bool:
+def _arrived(variances: list[float], fair: float) -> bool:
     """Whether the terms' variance is small, or is fair and no longer falls fast."""
     previous, last = [np.inf, *variances][-2:]
-    return last < ARRIVED / 3 or previous / 2 < last < ARRIVED
+    return last < ARRIVED / 3 or previous / 2 < last < fair
 
 
 def _penalty(distance: PointFunction, strength: float, level: Array) -> Array:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_relbelief.core.laws import Array, ScalarLaw
-from pymc_relbelief.core.support import climb
+from pymc_relbelief.core.support import approach, climb
 
 ARRIVED = 1e-17  # a squared distance, relative to the typical one
 MAX_NEWTON_STEPS = 40
@@ -135,9 +135,12 @@ def _valley_below(
         point = climb(law, point, side, squared)
         if abs(law.quantity(point[None])[0] - bound) < 1e-15 * np.median(gaps):
             break
+    else:
+        point = approach(law, point, side, bound) if law.corners else point
     relevant = np.flatnonzero(law.relevant_coordinates)
     spread = points.std(axis=0) * law.density.continuous
-    nearby = point + 1e-7 * spread * rng.normal(size=(2 * len(relevant) + 8, len(point)))
+    count = (30 if law.corners else 2) * len(relevant) + 8  # each shows one branch of a maximum
+    nearby = point + 1e-7 * spread * rng.normal(size=(count, len(point)))
     gradients = np.nan_to_num(law.quantity_gradient(nearby)[1], posinf=0, neginf=0)
     _, sizes, directions = np.linalg.svd(gradients, full_matrices=False)
     normals = directions[sizes > 1e-4 * sizes[0]]
