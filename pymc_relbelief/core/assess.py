@@ -93,7 +93,7 @@ def assess(
         if not len(coarse) and not wider.any():
             return None
         widen = np.where(wider, 5 * widen, widen)
-        extra = np.concatenate([extra, *(divided(*ends, levels) for ends in coarse)])
+        extra = np.append(extra, divided(coarse, levels))
         return layout.grid(question, (widen[0], widen[1]), extra_nodes=extra)
 
     def estimates(rough: bool) -> tuple[Estimate, Estimate]:

@@ -85,7 +85,7 @@ def compare_counts(crowds: Sequence[Crowd], layout: Layout, question: Question) 
         fine = conclude(comparison, question).fine
         if fine is None or not fine.is_coarse or not len(fine.coarse):
             break
-        extra = np.concatenate([extra, *(divided(*ends, levels) for ends in fine.coarse)])
+        extra = np.append(extra, divided(fine.coarse, levels))
         comparison = _compare_on(layout.grid(question, extra_nodes=extra), crowds)
     return comparison
 

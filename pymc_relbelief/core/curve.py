@@ -255,9 +255,8 @@ def _steadied(fine: Array, rows: Array, paired: Array) -> Array:
     rises = rows[0, 1:] - rows[0, :-1]
     signs = np.concatenate([[0], np.sign(rises) * paired, [0]])
     (steady,) = (np.abs(signs[:-2] + signs[1:-1] + signs[2:]) == 3).nonzero()
-    done = (fine[0, :-1].reshape(-1, SUBCELLS)[steady] - rows[0, steady, None]) / rises[
-        steady, None
-    ]
+    done = fine[0, :-1].reshape(-1, SUBCELLS)[steady] - rows[0, steady, None]
+    done /= rises[steady, None]
     allowed = done.clip(LEAST_SLOPE * STEPS, 1 - LEAST_SLOPE * (1 - STEPS))
     interval, step = (allowed != done).nonzero()
     shares, interval = allowed[interval, step], steady[interval]
@@ -292,13 +291,16 @@ def _coarse(
     return grid.node_levels[upper[:, None] + [-1, 0]], float(masses[chosen].sum())
 
 
-def divided(low: float, high: float, levels: Array) -> Array:
-    """Return new nodes for an interval: evenly spaced, and among the sorted draws if they crowd."""
-    inside = levels[levels.searchsorted(low, "right") : levels.searchsorted(high)]
-    nodes = low + (high - low) * NEW_NODES
-    if np.diff([0, *inside.searchsorted(nodes), len(inside)]).max() <= 2 * HEAVY * len(levels):
-        return nodes
-    return np.append(nodes, inside[(NEW_NODES * len(inside)).astype(int)])
+def divided(intervals: Array, levels: Array) -> Array:
+    """Return new nodes for intervals: evenly spaced, and among the sorted draws if they crowd."""
+    nodes = [np.zeros(0)]
+    for low, high in intervals:
+        inside = levels[levels.searchsorted(low, "right") : levels.searchsorted(high)]
+        nodes.append(low + (high - low) * NEW_NODES)
+        counts = np.diff([0, *inside.searchsorted(nodes[-1]), len(inside)])
+        if counts.max() > 2 * HEAVY * len(levels):
+            nodes.append(inside[(NEW_NODES * len(inside)).astype(int)])
+    return np.concatenate(nodes)
 
 
 def _end(grid: Grid, side: int, level: float, empty: bool, mass: Array) -> float:

@@ -188,7 +188,7 @@ def _shared_prior(
         if not 0 < len(bent) < PRIOR_EDGES / 2:  # more of them are noise
             break
         ends = shared.edges[np.union1d(bent, bent + 1) + np.array([[0], [1]])]
-        nodes = np.union1d(nodes, np.linspace(*ends, 4)[1:3])
+        nodes = np.union1d(nodes, np.linspace(ends[0], ends[1], 4)[1:3])
         shared = first.on_nodes(nodes, bulk)
     estimate = side.with_null(side.estimate(shared))
     densities, nulls = estimate[shared.cells : 2 * shared.cells - 1], estimate[shared.null_columns]

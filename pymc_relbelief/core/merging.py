@@ -36,7 +36,7 @@ def merged(estimate: Estimate, moved: Estimate, column: int) -> Estimate:
 
 
 def beside(found: Estimate, withdrawn: Estimate, column: int) -> Estimate:
-    """Allow for the mass of a first mode, which draws that were pulled to a second may have left."""
+    """Allow for the mass of a first mode, which draws pulled to a second may have left."""
     differs = np.abs(_gap(withdrawn, found)) > MAX_DISAGREEMENT
     doubt = np.where(differs, np.exp(np.minimum(withdrawn.log - found.log, 0)), 0)
     doubt[column] = 0  # it was searched

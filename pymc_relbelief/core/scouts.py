@@ -38,9 +38,8 @@ def find_rivals(law: ScalarLaw, known: Array, rng: np.random.Generator) -> Array
     spread = np.maximum(robust_scale(known), law.draws.scale)
     foreign = free & (np.abs(scouts - np.median(known, axis=0)) > FOREIGN * spread)
     heights = law.density.log(scouts)
-    (high,) = np.nonzero(
-        foreign.any(axis=1) & (heights > np.median(law.density.log(known)) - LOWER)
-    )
+    floor = np.median(law.density.log(known)) - LOWER
+    (high,) = np.nonzero(foreign.any(axis=1) & (heights > floor))
     if len(high):
         # In many dimensions, a start may be so high that it stays high however it is thrown.
         high = high[heights[high] > law.density.log(starts[high]) - LOWER]

@@ -523,9 +523,8 @@ class Side:
             self._unmixed = destination.branches
             return estimate
         self.methods.append("umbrella")
-        return merged(
-            estimate, pulled if self.covered else beside(pulled, estimate, column), column
-        )
+        pulled = pulled if self.covered else beside(pulled, estimate, column)
+        return merged(estimate, pulled, column)
 
 
 def _method(source: Source) -> str:

@@ -167,7 +167,8 @@ def _anneal(
         points, step = part.completed(state.points), state.step
         if np.median(destination.distance(support.level(law.quantity(points)))) <= next_pilot:
             # Chains that follow one mode as it fades would never find another that has grown.
-            if len(rivals := find_rivals(replace(law, density=density), points, rng)):
+            rivals = find_rivals(replace(law, density=density), points, rng)
+            if len(rivals):
                 lowest, scattered = np.argsort(state.log)[: CHAINS // 8], True
                 points[lowest] = np.resize(rivals, points[lowest].shape)
         moved = law.with_draws(Draws(points))
