@@ -9,11 +9,12 @@ from pymc_relbelief.core.belief import Question
 from pymc_relbelief.core.conclusion import Comparison, Conclusions, conclude
 from pymc_relbelief.core.crowd import Crowd
 from pymc_relbelief.core.curve import MAX_REGRIDS, divided, interpolate
-from pymc_relbelief.core.effort import Effort
+from pymc_relbelief.core.effort import USABLE_MCSE, Effort
 from pymc_relbelief.core.estimates import Estimate, effective_size
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import ScalarLaw
 from pymc_relbelief.core.layout import Layout, check_prior_mass
+from pymc_relbelief.core.merging import denies
 from pymc_relbelief.core.side import Side
 from pymc_relbelief.core.terrain import Terrain
 
@@ -67,7 +68,7 @@ def assess(
         )  # fmt: skip
 
     def finished(after: Estimate, before: Estimate) -> Comparison:
-        nonlocal prior
+        nonlocal prior, posterior
         before = prior.with_null(before)
         check_prior_mass(grid, before, after)
         before = prior.with_curve(before)
@@ -76,7 +77,16 @@ def assess(
         if prior.has_pulled and centred and (straightened := non_centred(1)):
             prior = side(1, straightened)
             before = prior.with_curve(prior.with_null(prior.estimate(grid)))
-        return compared(posterior.with_null(after), before)
+        after, centred = posterior.with_null(after), posterior.law is grounds[0][0]
+        if posterior.has_pulled and centred and not grid.bound_side and (ground := non_centred(0)):
+            # Data may make this form the harder one, so it must do as well.
+            other, nulls = side(0, ground, prior), grid.null_columns
+            found = other.with_null(other.estimate(grid))
+            column = min(nulls, key=found.log.__getitem__)
+            limit = max(USABLE_MCSE, after.mcse[column] if after.trusted[column] else np.inf)
+            if found.is_within(column, limit) and not denies(after[[column]], found[[column]]):
+                posterior, after = other, found
+        return compared(after, before)
 
     def regridded(comparison: Comparison) -> Grid | None:
         """Return a grid that is wider where a region runs off it, and finer where it is coarse.
