@@ -9,7 +9,7 @@ from pymc_relbelief.core.belief import Question
 from pymc_relbelief.core.conclusion import Comparison, Conclusions, conclude
 from pymc_relbelief.core.crowd import Crowd
 from pymc_relbelief.core.curve import MAX_REGRIDS, divided, interpolate
-from pymc_relbelief.core.effort import USABLE_MCSE, Effort
+from pymc_relbelief.core.effort import MAX_SLACK, USABLE_MCSE, Effort
 from pymc_relbelief.core.estimates import Estimate, effective_size
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import ScalarLaw
@@ -110,8 +110,9 @@ def assess(
         before = prior.estimate(grid, rough)
         return posterior.estimate(grid, rough), before
 
-    # The pilots show most of what the grid lacks, and the full estimate the rest.
-    for _ in range(MAX_REGRIDS):
+    # The pilots show most of what the grid lacks, and the full estimate the rest. On the
+    # smallest budget the two are nearly the same.
+    for _ in range(MAX_REGRIDS if effort.slack < MAX_SLACK else 0):
         if not (better := regridded(replace(compared(*estimates(True)), pilot=True))):
             break
         grid = better

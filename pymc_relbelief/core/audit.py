@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
-from pymc_relbelief.core.estimates import Estimate, effective_size
+from pymc_relbelief.core.estimates import Estimate, effective_size, finite, mean_square
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, Samples
 
@@ -28,23 +28,23 @@ def audit(estimate: Estimate, log_excess: Array | float, grid: Grid, draws: Samp
     counts, cells = below[1:] - below[:-1], estimate[: grid.cells]
     claimed = np.where(cells.trusted, np.exp(cells.log + log_excess), 0)
     starts, stops = _windows(grid.cells)
-    sets, null = grid.null_groups[:, : grid.cells], estimate[grid.null_columns]
+    sets = grid.null_groups[:, : grid.cells]
 
     def summed(rows: Array) -> Array:
-        running = np.cumulative_sum(rows, axis=-1, include_initial=True)
-        return running[..., stops] - running[..., starts]
+        running = np.zeros((*rows.shape[:-1], grid.cells + 1))
+        rows.cumsum(axis=-1, out=running[..., 1:])
+        return running.take(stops, axis=-1) - running.take(starts, axis=-1)
 
     mass, seen = summed(np.array([claimed, counts * cells.trusted]))
     if len(sets):
+        null = estimate[grid.null_columns]
         mass = np.append(mass, np.where(null.trusted, np.exp(null.log), 0))
         seen = np.append(seen, sets @ counts * null.trusted)
     # Most estimates pass without any allowance for their own error.
     if _deviance(seen, mass, 0.0, size)[0].max() <= MAX_DEVIANCE:
         return "agrees"
-    noise = np.nan_to_num(cells.noise) * claimed
-    # What the replicates do not carry need not cancel in a sum.
-    rest = (np.fmin(cells.mcse, 1) * claimed) ** 2 - np.mean(noise**2, axis=0)
-    error = np.sqrt(np.mean(summed(noise) ** 2, axis=0)) + summed(np.sqrt(np.maximum(rest, 0)))
+    error = np.sqrt(mean_square(summed(finite(cells.noise) * claimed)))
+    error += summed(cells.bias * claimed)
     if len(sets):
         error = np.append(error, mass[-2:] * np.fmin(null.mcse, 1))
     deviance, due = _deviance(seen, mass, error, size)

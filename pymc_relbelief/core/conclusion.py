@@ -1,5 +1,6 @@
 """Draw every conclusion from one pair of estimates, so that they agree with one another."""
 
+import math
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from pymc_relbelief.core.belief import Curve, Evidence, Inferences, Question, Region
 from pymc_relbelief.core.cubics import SUBCELLS
 from pymc_relbelief.core.curve import FineCurve, interpolate, peak, replicates, spread
-from pymc_relbelief.core.estimates import Estimate
+from pymc_relbelief.core.estimates import Estimate, mean_square
 from pymc_relbelief.core.evidence import weigh
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array
@@ -71,7 +72,7 @@ def conclude(comparison: Comparison, question: Question) -> Conclusions:
     errors = FLAT_ERRORS if len(bulk.log) > 2 else 2
     shapeless = (
         len(known.log) > len(bulk.log) / 2
-        and np.all(abs(known.log) <= errors * known.mcse)
+        and (abs(known.log) <= errors * known.mcse).all()
         and (null is None or abs(null.log[0]) <= errors * null.mcse[0])
         and (len(known.log) > 1 or items.trusted.all())
     )
@@ -116,7 +117,7 @@ def conclude(comparison: Comparison, question: Question) -> Conclusions:
         *strength,
         *estimate,
         min(max(float(plausible[0]), 0.0), 1.0),
-        float(np.linalg.norm([spread(plausible), unresolved.sum() / 2 + 1e-10, shifted])),
+        math.hypot(spread(plausible), unresolved.sum() / 2 + 1e-10, shifted),
     )
     return replace(
         found,
@@ -130,9 +131,8 @@ def conclude(comparison: Comparison, question: Question) -> Conclusions:
 
 def _bias(estimate: Estimate, comparison: Comparison) -> Array:
     """Return the part of the errors that replicates do not carry, from smoothing or quadrature."""
-    rest = np.sqrt(np.maximum(estimate.mcse**2 - np.mean(estimate.noise**2, axis=0), 0))
     # With the model, more than this is the widening of skewed errors, which neighbours share.
-    return rest if comparison.from_draws else np.minimum(rest, QUADRATURE_ERROR)
+    return np.minimum(estimate.bias, np.inf if comparison.from_draws else QUADRATURE_ERROR)
 
 
 def _curve(comparison: Comparison, fine: FineCurve | None) -> Curve:
@@ -175,7 +175,7 @@ def _rank(comparison: Comparison, fine: FineCurve | None) -> tuple[Ranking | Non
         unresolved[2] += fine.unranked
     if not sum(mass[0].sum() for *_, mass in parts) > 0.5:
         return None, unresolved
-    low, rise, mass = (np.concatenate(part, axis=1) for part in zip(*parts, strict=True))
+    low, rise, mass = map(np.hstack, zip(*parts, strict=True)) if len(parts) > 1 else parts[0]
     return Ranking(low, rise + TIE / 1000, mass / mass.sum(axis=1)[:, None]), unresolved
 
 
@@ -209,9 +209,7 @@ def _strength(
     rows = ranking.mass_below(thresholds)
     unknown = min(unresolved.sum(), ceiling) / 2
     relative = null.mcse[0] * rows[0] if rows[0] < 0.01 else 0
-    error = np.linalg.norm(
-        [max(spread(rows), relative), unknown, ranking.shifted(thresholds[0], bias)]
-    )
+    error = math.hypot(max(spread(rows), relative), unknown, ranking.shifted(thresholds[0], bias))
     return float(min(rows[0], ceiling)), float(max(error, 1e-9 * rows[0]))
 
 
@@ -259,8 +257,7 @@ def _rivals(grid: Grid, fine: FineCurve, top: int) -> float:
     Replicates of a rough curve cling to the bump that noise made, and understate this.
     """
     drops = fine.log_rb[:, [top]] - fine.log_rb
-    noise = drops[1:-1] - drops[0]
-    error = np.sqrt(np.vecdot(noise.T, noise.T) / len(noise))
+    error = np.sqrt(mean_square(drops[1:-1] - drops[0]))
     # A point whose error is mostly not in the replicates is as uncertain beside any other.
     own = np.maximum(fine.mcse - 3 * np.sort(fine.mcse[fine.known])[fine.known.sum() // 2], 0)
     error = np.maximum(error, np.maximum(own, own[top]))
@@ -278,7 +275,7 @@ def _unseen(grid: Grid, fine: FineCurve, top: int) -> tuple[float, float]:
     log_rb, values = fine.log_rb[0], grid.support.value(fine.levels)
     distance, gain = 0.0, max(log_rb.max() - log_rb[top], 0)
     for side in (-1, 1):
-        outer, inner = np.clip(top + side * np.array([SUBCELLS, -1]), 0, len(values) - 1)
+        outer, inner = (min(max(top + side * step, 0), len(values) - 1) for step in (SUBCELLS, -1))
         if outer != top != inner and not fine.known[top + side]:
             # RB may go on rising across the interval beside the peak.
             distance = abs(values[outer] - values[top])

@@ -7,7 +7,7 @@ from scipy import linalg
 
 from pymc_relbelief.core.belief import Curve
 from pymc_relbelief.core.cubics import STEPS, SUBCELLS, cubics
-from pymc_relbelief.core.estimates import REPLICATES, Estimate
+from pymc_relbelief.core.estimates import REPLICATES, Estimate, finite, mean_square
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.intervals import Intervals, Misfit
 from pymc_relbelief.core.laws import Array
@@ -30,7 +30,7 @@ DEEP = 60.0  # and below 0, from which no plot would show what more nodes find
 WIDE = 0.15  # posterior mass; the first nodes leave at most 0.1 between them
 NARROW = 0.02  # of the posterior's range: an interval that is left only around a jump
 ROUGH = 0.5  # nats by which log RB may differ from its rough value where it is not known
-MANY_NODES = 36  # more than a smooth law's grid has
+CROWDED = 0.012  # of the posterior's range: the width of an interval that was divided
 MAX_UNKNOWN = 0.02  # posterior mass at which the curve may be left without values
 HEAVY = 0.01  # and that one interval without values may hold; a region takes or leaves it whole
 LEFT_OUT = 2e-3  # posterior mass that may lie beyond an end of the curve, unranked
@@ -79,7 +79,7 @@ class FineCurve:
 def replicates(estimate: Estimate) -> Array:
     """Stack the estimate, its noisy replicates, and a last row kept for the interpolation error."""
     rows = np.zeros((len(estimate.noise) + 2, len(estimate.log)))
-    np.matmul(MIXING, np.where(np.isfinite(estimate.noise), estimate.noise, 0), out=rows[1:-1])
+    np.matmul(MIXING, finite(estimate.noise), out=rows[1:-1])
     rows += np.fmin(np.fmax(estimate.log, NONE), -NONE)
     return rows
 
@@ -125,7 +125,7 @@ def interpolate(
     weights, doubt = cubics(at, rows[0], usable, noise)
     fine, density_weights = rows @ weights, weights
     # The density may jump where RB does not, and nodes have then been crowded there.
-    if turns or len(at) > MANY_NODES:
+    if turns or np.sort(widths)[2] < CROWDED * (grid.bulk[1] - grid.bulk[0]):
         density_weights = cubics(at, nodes.log_density, usable, noise)[0]
     log_density = nodes.log_density @ density_weights
 
@@ -136,8 +136,7 @@ def interpolate(
     rough = turns or len(grid.gap_columns) > 0
     broken, plain = _failures(nodes, weights, doubt, misfit, rough)
     fine[-1, :-1] = fine[0, :-1] + _doubt(widths, doubt, misfit, broken, rough).ravel() + SAG
-    deviations = fine[1:-1] - fine[0]
-    mcse = np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / len(deviations))
+    mcse = np.sqrt(mean_square(fine[1:-1] - fine[0]))
     mcse = np.hypot(np.maximum(np.interp(levels, at, nodes.noise), mcse), fine[-1] - fine[0])
     fine = _steadied(fine, rows, paired)
 
@@ -199,7 +198,7 @@ def _nodes(grid: Grid, ratio: Estimate, posterior: Estimate, prior: Estimate) ->
     usable = found.trusted & (found.mcse < MAX_MCSE) & (np.abs(found.log) < -NONE)
     if usable.sum() < 6:
         return None
-    first, last = np.flatnonzero(usable)[[0, -1]]
+    first, last = usable.argmax(), len(usable) - 1 - usable[::-1].argmax()
     if first or last + 1 < len(usable):
         masses = np.where(prior.trusted[: grid.cells], np.exp(posterior.log[: grid.cells]), 0)
         masses[grid.item_columns[grid.item_columns < grid.cells]] = 0
@@ -259,6 +258,8 @@ def _steadied(fine: Array, rows: Array, paired: Array) -> Array:
     done /= rises[steady, None]
     allowed = done.clip(LEAST_SLOPE * STEPS, 1 - LEAST_SLOPE * (1 - STEPS))
     interval, step = (allowed != done).nonzero()
+    if not len(interval):
+        return fine
     shares, interval = allowed[interval, step], steady[interval]
     chords = rows[:, interval] + shares * (rows[:, interval + 1] - rows[:, interval])
     chords[-1] += (fine[-1] - fine[0])[SUBCELLS * interval + step]

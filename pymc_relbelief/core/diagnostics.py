@@ -3,7 +3,7 @@
 import numpy as np
 from arviz_stats.base import array_stats
 
-from pymc_relbelief.core.estimates import FEW_CHAINS, REPLICATES, batch_noise
+from pymc_relbelief.core.estimates import FEW_CHAINS, batch_noise, mean_square
 from pymc_relbelief.core.laws import Array, Density, Draws
 
 MAX_R_HAT = 1.05
@@ -16,13 +16,14 @@ def convergence(values: Array, chains: int) -> str:
     """Return "r_hat", "low_ess" or "ok" for one series, stored chain after chain."""
     if not chains or len(values) < 16 * chains:
         return "ok" if len(values) >= MIN_ESS else "low_ess"
-    if values.min() == values.max():
+    # Either trouble shows in the batch means of clipped scores, which cost little to check.
+    low, middle, high = np.sort(values[::16])[np.array([1, 4, 7]) * len(values) // 128]
+    scores = np.minimum(np.maximum(values, low), high) - middle
+    pair = np.column_stack([scores, np.abs(scores)]) / (high - low)
+    variances = mean_square(pair) - (np.ones(len(pair)) @ pair / len(pair)) ** 2
+    if (6 * MIN_ESS * mean_square(batch_noise(pair)) < variances).all():
         return "ok"
-    # Either trouble shows in the batch means of the ranks, which cost a tenth as much to check.
-    ranks = np.empty(len(values))
-    ranks[np.argsort(values)] = np.arange(1 - len(values), len(values), 2) / len(values)
-    noises = batch_noise(ranks), 2 * batch_noise(np.abs(ranks))
-    if max(noise @ noise for noise in noises) / REPLICATES * 6 * MIN_ESS <= 1 / 3:
+    if values.min() == values.max():
         return "ok"
     by_chain = values.astype(float).reshape(chains, -1)
     if 1 < chains <= FEW_CHAINS and array_stats.rhat(by_chain, method="rank") >= MAX_R_HAT:

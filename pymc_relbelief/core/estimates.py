@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from arviz_stats.base import array_stats
@@ -13,6 +14,16 @@ MIN_EFFECTIVE_TERMS = 20
 MAX_PARETO_K = 0.7
 MAX_QUADRATURE_ERROR = 0.1  # a larger one comes from unresolved panels, and is only a guess
 FEW_CHAINS = 16  # with more chains than this, their spread alone gives the error
+
+
+def finite(values: Array) -> Array:
+    """Return the values with 0 in place of any that is infinite or NaN."""
+    return np.where(np.isfinite(values), values, 0)
+
+
+def mean_square(noise: Array) -> Array:
+    """Return the variance that replicates, one a row, stand for."""
+    return np.vecdot(noise.T, noise.T) / len(noise)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +39,11 @@ class Estimate:
         return Estimate(
             self.log[index], self.mcse[index], self.noise[:, index], self.trusted[index]
         )
+
+    @property
+    def bias(self) -> Array:
+        """The part of the errors that the replicates do not carry. It need not cancel in a sum."""
+        return np.sqrt(np.fmax(np.fmin(self.mcse, 1) ** 2 - mean_square(self.noise), 0))
 
     def over(self, other: "Estimate") -> "Estimate":
         """Divide by an independent estimate."""
@@ -63,34 +79,32 @@ class Estimate:
             return self[:0]
         logs = np.where(groups & ~np.isnan(self.log), self.log, -np.inf)
         total = np.logaddexp.reduce(logs, axis=1)
-        shares = np.nan_to_num(np.exp(logs - total[:, None]))
-        noise = np.nan_to_num(self.noise) @ shares.T
-        # What the replicates do not carry, such as bias, need not cancel in a sum.
-        rest = np.nan_to_num(np.sqrt(self.mcse**2 - np.mean(self.noise**2, axis=0)), posinf=1)
-        mcse = np.hypot(np.sqrt(np.mean(noise**2, axis=0)), shares @ rest)
+        shares = finite(np.exp(logs - total[:, None]))
+        noise = finite(self.noise) @ shares.T
+        mcse = np.hypot(np.sqrt(mean_square(noise)), shares @ self.bias)
         return Estimate(total, mcse, noise, shares @ self.trusted > 0.8)
 
     def interpolate(self, places: Array) -> "Estimate":
         """Read the entries at fractional indices."""
         index = np.minimum(places.astype(int), len(self.log) - 2)
-        left, right, share = self[index], self[index + 1], places - index
+        left, right, share = self[index], index + 1, places - index
         return Estimate(
-            left.log + share * (right.log - left.log),
-            np.maximum(left.mcse, right.mcse),
+            left.log + share * (self.log[right] - left.log),
+            np.maximum(left.mcse, self.mcse[right]),
             left.noise,
-            left.trusted & right.trusted,
+            left.trusted & self.trusted[right],
         )
 
     def corrected_by(self, column: int, better: "Estimate") -> "Estimate":
         """Replace one entry, and move the others as far as their errors go with its error."""
         own, place = self.noise[:, column], np.arange(len(self.log)) == column
         # An entry that cannot be trusted says nothing of the others' errors.
-        slopes = np.nan_to_num(own @ self.noise / (own @ own)) * self.trusted[column]
+        slopes = finite(own @ self.noise / (own @ own)) * self.trusted[column]
         noise = self.noise + (better.noise[:, 0] - own)[:, None] * slopes
-        gain = np.mean(self.noise**2 - noise**2, axis=0)
+        left = mean_square(noise)
         # So few replicates overstate the gain, most of all where one of them dominates.
-        mcse = np.sqrt(np.maximum(self.mcse**2 - 0.85 * gain, np.mean(noise**2, axis=0)))
-        log = self.log + np.nan_to_num((better.log[0] - self.log[column]) * slopes)
+        mcse = np.sqrt(np.maximum(self.mcse**2 - 0.85 * (mean_square(self.noise) - left), left))
+        log = self.log + finite((better.log[0] - self.log[column]) * slopes)
         return better.where(place, Estimate(log, mcse, noise, self.trusted))
 
     def where(self, chosen: Array, other: "Estimate") -> "Estimate":
@@ -108,7 +122,7 @@ class Estimate:
 
     def trusted_only(self, where: Array) -> "Estimate":
         """Withdraw trust outside `where`."""
-        return replace(self, trusted=self.trusted & where)
+        return Estimate(self.log, self.mcse, self.noise, self.trusted & where)
 
     def improved_by(self, other: "Estimate") -> "Estimate":
         """Take each entry from the estimate that is trusted and has the smaller error."""
@@ -170,10 +184,10 @@ def average(terms: Terms, rows: Array, chains: int, key_columns: Sequence[int] =
     effective sample size, and a check that a heavy tail does not hide most of their mean.
     """
     values = terms.values[np.argsort(rows)] if chains else terms.values
-    mean = values.mean(axis=0)
+    mean = values.sum(axis=0) / len(values)
     noise = batch_noise(values) / mean
     noise[:, mean == 0] = 0
-    mcse = np.sqrt(np.mean(noise**2, axis=0))
+    mcse = np.sqrt(mean_square(noise))
     spread = terms.relative_variance()
     trusted = len(values) / (1 + spread) >= min(MIN_EFFECTIVE_TERMS, len(values) / 2)
     trusted &= terms.quadrature_error < MAX_QUADRATURE_ERROR
@@ -185,7 +199,7 @@ def average(terms: Terms, rows: Array, chains: int, key_columns: Sequence[int] =
     # The log of a rough mean is skewed too.
     factor = _skew_factor(values, mean, spread) * (1 + 3 * np.fmin(mcse, 0.3))
     # The replicates keep their proportions, which carry one column's correction to the others.
-    noise *= np.median(factor[trusted]) if trusted.any() else 1
+    noise *= np.sort(factor[trusted])[trusted.sum() // 2] if trusted.any() else 1
     mcse = np.where(mean > 0, np.hypot(factor * mcse, terms.quadrature_error), np.inf)
     return Estimate(np.log(mean) + terms.shift, mcse, noise, trusted)
 
@@ -196,9 +210,9 @@ def _skew_factor(values: Array, mean: Array, spread: Array) -> Array:
     A sample that happens to lack such terms has a low mean and a low variance together.
     """
     count = len(values)
-    share = np.nan_to_num((values.max(axis=0) / mean - 1) ** 2 / (count * spread), posinf=0)
+    share = finite((values.max(axis=0) / mean - 1) ** 2 / (count * spread))
     # The largest of normal terms has this share of the squares.
-    return 1 + np.clip(5 * (share - 2 * np.log(count) / count), 0, 1)
+    return 1 + np.minimum(np.maximum(5 * (share - 2 * np.log(count) / count), 0), 1)
 
 
 def with_control(
@@ -217,7 +231,7 @@ def with_control(
     # The fit uses up some of the residuals' freedom, and adds the noise of its slopes.
     inflation = len(rows) / (len(rows) - 1.5 * len(slopes))
     noise = inflation * batch_noise(residuals) + batch_noise(control)
-    mcse = np.hypot(np.sqrt(np.mean(noise**2)), terms.quadrature_error[column])
+    mcse = np.hypot(np.sqrt(mean_square(noise)), terms.quadrature_error[column])
     # A covariate with a long tail can make the control far noisier than the terms.
     if not mcse < estimate.mcse[column]:
         return estimate
@@ -228,10 +242,16 @@ def with_control(
 
 def batch_noise(values: Array) -> Array:
     """Return replicates of the error of the column means, from consecutive batches."""
-    starts = np.arange(REPLICATES + 1) * len(values) // REPLICATES
-    sums = np.add.reduceat(values, starts[:-1], axis=0)
-    means = (sums.T / np.maximum(starts[1:] - starts[:-1], 1)).T
-    return (means - sums.sum(axis=0) / len(values)) / (REPLICATES - 1) ** 0.5
+    starts, weights = _batches(len(values))
+    return weights @ np.add.reduceat(values, starts, axis=0)
+
+
+@lru_cache
+def _batches(count: int) -> tuple[Array, Array]:
+    """Return where the batches start, and the matrix that takes their sums to replicates."""
+    ends = np.arange(REPLICATES + 1) * count // REPLICATES
+    weights = np.diag(1 / np.maximum(np.diff(ends), 1)) - 1 / count
+    return ends[:-1], weights / (REPLICATES - 1) ** 0.5
 
 
 def effective_size(values: Array, chains: int) -> float:

@@ -100,8 +100,7 @@ class Survey:
 
     def _folds(self, bundle: Bundle) -> bool:
         """Whether most lines turn back further out, as a distance does once it has reached 0."""
-        support = self.grid.support
-        if not self.law.corners and np.isinf(support.low) and np.isinf(support.high):
+        if not self.law.corners and self.grid.support.is_whole_line:
             return False
         stations = FOLD_STATIONS[:, None] * max(self.distance / 4, 1)
         rises = np.diff(

@@ -89,7 +89,7 @@ def _misfits(estimates: Sequence[Estimate], rows: list[Samples], grid: Grid) -> 
     for estimate, row in zip(estimates, rows, strict=False):
         gaps = np.abs(grid.support.level(row.values) - grid.focus[0])
         ranks = np.minimum(NEAREST, len(gaps) - 1)
-        widths = 2 * np.sort(gaps)[ranks]
+        widths = 2 * np.sort(np.partition(gaps, ranks[-1])[: ranks[-1] + 1])[ranks]
         misfit = np.log(ranks / len(gaps) / widths) - estimate.log[column]
         # A wide window, in a tail, says nothing of the density at its middle.
         misfits.append(np.where(widths < (grid.bulk[1] - grid.bulk[0]) / 8, misfit, 0))

@@ -49,7 +49,7 @@ class Grid:
     bound_side: int = 0  # -1 or +1 for a point hypothesis on a bound
     gap_columns: Array = field(default_factory=_nothing)  # of the curve, with no draws near them
 
-    @property
+    @cached_property
     def cells(self) -> int:
         """The number of cells."""
         return len(self.edges) + 1
@@ -61,7 +61,7 @@ class Grid:
             return self.limit_columns[-1:].tolist()
         return [2 * self.cells - 1, 2 * self.cells]
 
-    @property
+    @cached_property
     def null_groups(self) -> Array:
         """Masks of the columns that sum to the inside and the outside of the hypothesis."""
         groups = np.zeros((0 if self.null_cells is None else 2, 2 * self.cells - 1), dtype=bool)
@@ -75,8 +75,7 @@ class Grid:
         levels = np.concatenate([self.node_levels, self.support.level(self.item_values)])
         columns = np.concatenate([self.node_columns, self.item_columns])
         distance = np.maximum(self.bulk[0] - levels, levels - self.bulk[1])
-        if len(self.gap_columns):
-            distance[np.isin(columns, self.gap_columns)] = np.inf
+        distance[(columns[:, None] == self.gap_columns).any(axis=1)] = np.inf
         return columns[distance <= max(distance.min(), 0)]
 
     @property
@@ -100,11 +99,11 @@ class Grid:
     def is_remote(self, levels: Array, column: int, least: float = REMOTE) -> bool:
         """Whether too few of these draws lie at a null column, or beyond it, to vouch for it."""
         starts, stops = self.intervals(column)
-        share = sum(
-            min(np.mean(levels >= start), np.mean(levels <= stop))
+        beyond = sum(
+            min(np.count_nonzero(levels >= start), np.count_nonzero(levels <= stop))
             for start, stop in zip(starts, stops, strict=True)
         )
-        return bool(share < least)
+        return bool(beyond < least * len(levels))
 
     def is_beyond(self, levels: Array, column: int) -> bool:
         """Whether none of these draws lies at a null column, or further out."""
@@ -218,10 +217,10 @@ def make_grid(
         # Far out, the density may fall by nats within a millionth of a standard deviation.
         far = len(levels) and not levels[0] <= point <= levels[-1]
         half = max((1e-8 if far else 1e-6) * spread, 1e-12 * abs(point))
-        apart = np.abs(nodes - point) > np.where(
-            np.isin(nodes, extra_nodes), 2 * half, 0.04 * spread
+        apart = np.abs(nodes - point) > 0.04 * spread
+        nodes = np.concatenate(
+            [nodes[apart], extra_nodes[np.abs(extra_nodes - point) > 2 * half], [point]]
         )
-        nodes = np.append(nodes[apart], point)
         fixed = np.append(
             fixed[fixed != point], [point - half, point + half] if narrow_cell else []
         )
@@ -295,7 +294,7 @@ def _in_gaps(nodes: Array, levels: Array, spread: float) -> Array:
     """Mark the nodes that lie between two sorted draws which are far apart."""
     if not len(levels):
         return np.zeros(0, bool)
-    above = np.searchsorted(levels, nodes).clip(1, len(levels) - 1)
+    above = levels[1:-1].searchsorted(nodes) + 1
     return levels[above] - levels[above - 1] > GAP * spread / len(levels)
 
 

@@ -45,7 +45,7 @@ class _Attempt:
     @cached_property
     def merit(self) -> tuple[bool, bool, bool, float]:
         """Sound estimates come first, then complete ones, then precise ones."""
-        error = np.nan_to_num(self.found.evidence.log_rb_mcse)
+        error = np.fmax(self.found.evidence.log_rb_mcse, 0)
         sound = self.agrees and self.comparison.covered
         fine = self.found.fine
         coarse = self.comparison.fixed_grid and fine is not None and fine.is_coarse
@@ -111,15 +111,17 @@ def settle(
 
 def _vouched(problem: Problem, comparison: Comparison) -> Comparison:
     """Drop the noisy nodes of the curve that lie beyond the draws, where no audit reaches."""
-    grid = comparison.grid
-    if comparison.from_draws:
-        return comparison
-    after, before = (
-        grid.columns_beyond(draws.values) for draws in (problem.posterior, problem.prior)
-    )
-    blind = (comparison.posterior.mcse > BLIND_MCSE) | before & (comparison.prior.mcse > BLIND_MCSE)
+    grid, ratio = comparison.grid, comparison.ratio
+    blind = np.zeros(len(ratio.log), bool)
+    blind[grid.node_columns] = blind[grid.item_columns] = not comparison.from_draws
     blind[grid.limit_columns] = blind[grid.null_columns] = False  # these had a search of their own
-    return replace(comparison, ratio=comparison.ratio.trusted_only(~(after & blind)))
+    blind &= ratio.trusted & (ratio.mcse > BLIND_MCSE)
+    if not blind.any():
+        return comparison
+    before = (comparison.prior.mcse > BLIND_MCSE) & grid.columns_beyond(problem.prior.values)
+    blind &= (comparison.posterior.mcse > BLIND_MCSE) | before
+    blind &= grid.columns_beyond(problem.posterior.values)
+    return replace(comparison, ratio=ratio.trusted_only(~blind))
 
 
 def _audit(problem: Problem, comparison: Comparison, found: Conclusions) -> list[str]:

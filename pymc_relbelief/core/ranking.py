@@ -8,6 +8,7 @@ from pymc_relbelief.core.belief import Region
 from pymc_relbelief.core.laws import Array
 
 TIE = 1e-9
+SHIFTS = np.array([0, -1, 1, -3, 3])  # errors by which a threshold is moved
 HAIR = 1e-8  # the relative width of an opening: above rounding, and below any printed digit
 
 
@@ -26,15 +27,15 @@ class Ranking:
         """Return the posterior probability that log RB is at most each row's threshold."""
         share = (thresholds + TIE)[:, None] - self.low[rows]
         share /= self.rise[rows]
-        return np.vecdot(share.clip(0, 1, out=share), self.mass[rows])
+        np.minimum(np.maximum(share, 0, out=share), 1, out=share)
+        return np.vecdot(share, self.mass[rows])
 
     def shifted(self, threshold: float, error: float) -> float:
         """Return the error of that probability for an error of the threshold, even near a peak."""
         if not error:
             return 0.0
-        steps = np.array([0, -1, 1, -3, 3])
-        below = self.mass_below(threshold + error * steps, slice(1))
-        return float(np.max(np.abs(below[1:] - below[0]) / np.abs(steps[1:])))
+        below = self.mass_below(threshold + error * SHIFTS, slice(1))
+        return float(np.abs((below[1:] - below[0]) / SHIFTS[1:]).max())
 
     def threshold(self, content: float) -> tuple[float, float]:
         """Return the largest log RB with at least `content` at or above it, and that content."""
@@ -71,7 +72,7 @@ def curve_pieces(levels: Array, log_rb: Array, threshold: float) -> Array:
             share = (log_rb[inner] - threshold) / (log_rb[inner] - log_rb[outer])
             ends.append(levels[inner] + share * (levels[outer] - levels[inner]))
         pieces.append(ends)
-    return np.reshape(pieces, (-1, 2))
+    return np.array(pieces).reshape(-1, 2)
 
 
 def without(intervals: Array, atoms: Array) -> Array:

@@ -1,5 +1,6 @@
 """The range of a quantity."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,26 +20,33 @@ class Support:
     low: float = -np.inf
     high: float = np.inf
 
+    @property
+    def is_whole_line(self) -> bool:
+        """Whether there is no bound."""
+        return math.isinf(self.low) and math.isinf(self.high)
+
     def level(self, value: Array | float) -> Array:
         """Map values to levels: the identity, a log or a logit."""
-        if np.isinf(self.low) and np.isinf(self.high):
-            return np.asarray(value).clip(-1e300, 1e300)
+        if self.is_whole_line:
+            return np.minimum(np.maximum(value, -1e300), 1e300)
         above = _log_gap(np.subtract(value, self.low)) if np.isfinite(self.low) else 0
         below = _log_gap(np.subtract(self.high, value)) if np.isfinite(self.high) else 0
         return np.asarray(above - below)
 
     def value(self, level: Array | float) -> Array:
         """Map levels back to values."""
+        if self.is_whole_line:
+            return np.asarray(level)
         if np.isfinite(self.low) and np.isfinite(self.high):
             return self.low + (self.high - self.low) * special.expit(level)
         if np.isfinite(self.low):
             return self.low + np.exp(level)
-        return self.high - np.exp(-level) if np.isfinite(self.high) else np.asarray(level)
+        return self.high - np.exp(-level)
 
     def slope(self, value: Array) -> Array:
         """Return the derivative of the level."""
-        if np.isinf(self.low) and np.isinf(self.high):
-            return np.ones_like(value)
+        if self.is_whole_line:
+            return np.ones(np.shape(value))
         return 1 / (value - self.low) + 1 / (self.high - value)
 
     def bound(self, side: int) -> float:
