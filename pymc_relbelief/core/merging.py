@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pymc_relbelief.core.effort import BLIND_MCSE
 from pymc_relbelief.core.estimates import Estimate
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array
@@ -28,10 +29,12 @@ def prefer(conditioned: Estimate, other: Estimate) -> Estimate:
 def merged(estimate: Estimate, moved: Estimate, column: int) -> Estimate:
     """Take what paths that were made for one column have found, unless the first ones deny it.
 
-    Paths can only miss mass, so at that column it is the lower estimate that is in doubt.
+    Paths can only miss mass. So at that column, and where the first are noisy, it is the lower
+    estimate that is in doubt.
     """
     gap = _gap(estimate, moved)
-    denied = np.where(np.arange(len(gap)) == column, gap, np.abs(gap)) > MAX_DISAGREEMENT
+    one_sided = (np.arange(len(gap)) == column) | (estimate.mcse > BLIND_MCSE)
+    denied = np.where(one_sided, gap, np.abs(gap)) > MAX_DISAGREEMENT
     return estimate.improved_by(moved.trusted_only(~(estimate.trusted & denied)))
 
 
