@@ -30,6 +30,7 @@ MAX_PANELS_PER_PATH = 400  # a quantity that needs more is noise, or oscillates 
 JUMP_WIDTHS = 1e-9, 1e-7
 HIDDEN_WIDTH = 1e-4  # and the narrowest stretch of another formula that is looked for
 MIN_PANELS = 60_000  # for all the paths, however few: a tenth of a second
+SHRINKING = 0.6  # of the level's range in a round; at a corner a third is left, at a pole all
 END_TOLERANCE = 1e-6
 ROUNDING = 1e-13  # a relative change of the level that is no change
 BLIND_SPOTS = np.array([-0.67, 0.67])  # a corner there leaves the last two coefficients near 0
@@ -50,6 +51,7 @@ def resolve_levels(
     per_path = MAX_PANELS_PER_PATH + 4 * (0 if reach.edges is None else len(reach.edges))
     done, budget = [], max(per_path * count, MIN_PANELS)
     whole, growing = panels.half_width, np.full(len(panels.path), reach.turns)
+    width = _width(panels.level) if reach.turns else whole  # that a pole keeps and a corner loses
     relevance = _Relevance(panels, count, reach.edges) if reach.turns else None
     for step in range(MAX_ROUNDS + 1):
         level, span = panels.level, reach.possible(panels.level)
@@ -77,12 +79,12 @@ def resolve_levels(
         done.append(replace(panels, level=level, error=np.where(wanted, 1, error))[~split])
         if not split.any():
             break
-        before = _width(panels.level[:, split])
+        width = SHRINKING * width[split]
         panels = _thirds(panels[split], levels)
         after = np.where(_turns(panels.level), _width(panels.level), 0).reshape(3, -1)
         # Only the widest part that turns is followed for a pole, or noise would multiply them.
-        growing = (reach.turns & (after == after.max(axis=0)) & (after > 0.7 * before)).ravel()
-        whole = np.tile(whole[split], 3)
+        growing = (reach.turns & (after == after.max(axis=0)) & (after > width)).ravel()
+        whole, width = np.tile(whole[split], 3), np.tile(width, 3)
     return done[0] if len(done) == 1 else Panels.join(done)
 
 
@@ -116,7 +118,7 @@ def _worth_splitting(
     rises = np.diff(level, axis=0)
     largest = np.abs(rises).max(axis=0)
     # A pole reaches every level, however little of it the nodes show.
-    crossing = crossing | growing & _turns(level)
+    crossing = crossing | growing & _turns(level) & ~_past_range(level, reach)
     # At a jump one rise is all there is; at a pole the sign changes, and no node is in range.
     jump = largest > 0.99 * np.abs(rises).sum(axis=0)
     pole = overlapping & (largest > np.abs(level).max(axis=0))
@@ -166,6 +168,16 @@ def _hides(panels: Panels, bent: Array, guards: AlongPaths) -> Array:
     # Two formulas may also agree at a node that is alone in its stretch, as t and 0 do at t = 0.
     twice = (changes.sum(axis=2) > 1).any(axis=0) | (changes[1:] & changes[:-1]).any(axis=(0, 2))
     return dipping.any(axis=1) | ((twice | changes[[0, -1]].any(axis=(0, 2))) & ~bent)
+
+
+def _past_range(level: Array, reach: Reach) -> Array:
+    """Mark the panels that dip towards a bound, and have already left the range behind."""
+    past = np.zeros(level.shape[1], bool)
+    for side, end in ((-1, np.min(reach.low)), (1, np.max(reach.high))):
+        if np.isfinite(reach.support.bound(side)):
+            outward = side * level
+            past |= (outward.min(axis=0) > side * end) & (outward.argmin(axis=0) % DEGREE == 0)
+    return past
 
 
 def _turns(level: Array) -> Array:

@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from pymc_relbelief.core.estimates import finite
 from pymc_relbelief.core.laws import Array, ScalarLaw, robust_scale
 from pymc_relbelief.core.parts import connected_part
 
 THROWS = 128  # for each coordinate; a mode a fifth as wide as it is far takes about 20
 SCOUTS = 256, 1024  # the fewest and the most
 FOREIGN = 6.0  # standard deviations from the known points
+NEWTON_STEPS = 4
 LOWER = 6.0  # nats below those points at which a scout still counts
 
 
@@ -49,6 +51,29 @@ def find_rivals(law: ScalarLaw, known: Array, rng: np.random.Generator) -> Array
         linked = foreign[high][:, connected_part(law, rng).axes].any(axis=1)
         high = high[linked | _interacts(law, starts[high], scouts[high], homes[high])]
     return scouts[high[np.argsort(-heights[high])]]
+
+
+def mirror_images(law: ScalarLaw, known: Array) -> Array:
+    """Return the images of far points through the draws, if the quantity has their values there.
+
+    A tail of `abs(x)` lies on both sides of the draws, and chains are pulled to the nearer.
+    """
+    own, values = law.relevant_coordinates, law.quantity(known)
+    mirrored = 2 * np.median(law.draws.thinned(256), axis=0) - known
+    images = np.where(own, mirrored, known)
+    # A monotone quantity ends twice as far from its value as the draws are.
+    if not np.median(np.abs((law.quantity(images) - values) / (values - law.middle_values[1]))) < 1:
+        return known[:0]
+    for _ in range(NEWTON_STEPS):
+        found, gradients = law.quantity_gradient(images)
+        steps = gradients * law.draws.scale**2
+        images += finite(((values - found) / np.vecdot(steps, gradients))[:, None] * steps)
+    apart = np.abs(np.median(images - known, axis=0)) > FOREIGN * robust_scale(known)
+    if not apart.any() or np.median(np.abs(law.quantity(images) - values)) > values.std():
+        return known[:0]
+    # Slopes that moved with the quantity follow it to the other side. A noise scale does not.
+    options = images, np.where(own | ~law.density.continuous, images, mirrored)
+    return max(options, key=lambda each: np.median(law.density.log(each)))
 
 
 def _interacts(law: ScalarLaw, starts: Array, scouts: Array, homes: Array) -> Array:

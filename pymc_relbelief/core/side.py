@@ -50,7 +50,7 @@ DOMINANT = np.log(5.0)  # a way to a bound that finds this much more mass is the
 MAX_COPIES = 8  # of each draw, moved on by MCMC; pulling draws costs less than more of them
 MAX_MULTIPLIED = 1.5e6  # evaluations for the paths through all the draws: half a second
 SKEWED_MCSE = 0.04  # which no budget may exceed with such terms, beyond the draws
-CHECK_MCSE = 0.1  # of counts that only check an estimate: they then show a lost half
+CHECK_MCSE = 0.1, 0.02  # of counts that only check an estimate: by MCMC, and by cheap new draws
 ROUGH_CURVE = 0.1  # the error of a fifth of the curve's bulk, from which more draws are counted
 OVERLAP = 0.25  # of the prior's draws under the posterior, at which moving them gains nothing
 
@@ -333,7 +333,7 @@ class Side:
             estimate = self._with_more_draws(estimate, column, remote)
         # New draws of a prior cost less than pulled ones, however many it takes.
         if not remote or (self.crowd.redraw and not grid.is_beyond(self._levels, column)):
-            estimate = self._with_counted_null(estimate, column)
+            estimate = self._with_counted_null(estimate, column, always=families.survey.may_branch)
         if self._suffices(estimate, column, remote):
             self.covered = True
             return estimate
@@ -365,7 +365,8 @@ class Side:
         precise = estimate.is_within(column, enough)
         if self.grid.bound_side or (precise and not always):
             return estimate
-        aim = CHECK_MCSE if precise else NULL_MCSE * self.effort.slack**0.5
+        aim = CHECK_MCSE[bool(self.crowd.redraw)] if precise else NULL_MCSE
+        aim *= self.effort.slack**0.5
         return self._with_counts(estimate, [column], aim)
 
     @property

@@ -19,7 +19,7 @@ from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, Scala
 from pymc_relbelief.core.modes import Cell, find_cells
 from pymc_relbelief.core.parts import Part, connected_part
 from pymc_relbelief.core.sampler import ImproperDensity, advance, multiply, sample
-from pymc_relbelief.core.scouts import find_rivals
+from pymc_relbelief.core.scouts import LOWER, find_rivals, mirror_images
 from pymc_relbelief.core.support import Support
 from pymc_relbelief.core.terrain import Terrain
 
@@ -27,6 +27,7 @@ CHAINS = 128
 DRAWS = 2048
 COPIES = 16  # of each chain's point, so that a mode with five chains can be told apart
 MAX_MODES = 8  # each takes a sampler and a bridge of its own
+SETTLING = 6  # moves in which chains that were thrown to another branch find its mode
 MAX_STAGES = 150
 MAX_PILOTS = 14
 ARRIVED = 0.7  # the variance of the terms at which the penalty is strong enough
@@ -187,7 +188,15 @@ def _anneal(
             arrived = _arrived(variances, FAIR_AT_CORNERS if destination.branches else ARRIVED)
             if pilot and arrived and (not audit or audit(pilot.source, np.inf)):
                 break
-    return replace(moved, density=density), tilt, scattered
+    if destination.seeds is None and len(images := mirror_images(law, points)):
+        state = advance(part.density(density), images[:, part.axes], rng, SETTLING, step)
+        images = part.completed(state.points)
+        heights = [
+            np.median(part.density(density).log(at[:, part.axes])) for at in (points, images)
+        ]
+        if heights[1] > heights[0] - 2 * LOWER:
+            points[: CHAINS // 2], scattered = images[: CHAINS // 2], True
+    return replace(law.with_draws(Draws(points)), density=density), tilt, scattered
 
 
 def _arrived(variances: list[float], fair: float) -> bool:
