@@ -28,9 +28,10 @@ MAX_PANELS_PER_PATH = 400  # a quantity that needs more is noise, or oscillates 
 # Shares of the density's panel within which a jump is placed: beside the hypothesis, whose cell is
 # a millionth wide, and elsewhere.
 JUMP_WIDTHS = 1e-9, 1e-7
+POLE_WIDTH = 1e-3  # and a pole, which parts the mass of the two tails
 HIDDEN_WIDTH = 1e-4  # and the narrowest stretch of another formula that is looked for
 MIN_PANELS = 60_000  # for all the paths, however few: a tenth of a second
-SHRINKING = 0.6  # of the level's range in a round; at a corner a third is left, at a pole all
+SHRINKING = 0.6  # of the level's bend in a round; at a corner a third is left, at a pole all
 END_TOLERANCE = 1e-6
 ROUNDING = 1e-13  # a relative change of the level that is no change
 BLIND_SPOTS = np.array([-0.67, 0.67])  # a corner there leaves the last two coefficients near 0
@@ -51,7 +52,7 @@ def resolve_levels(
     per_path = MAX_PANELS_PER_PATH + 4 * (0 if reach.edges is None else len(reach.edges))
     done, budget = [], max(per_path * count, MIN_PANELS)
     whole, growing = panels.half_width, np.full(len(panels.path), reach.turns)
-    width = _width(panels.level) if reach.turns else whole  # that a pole keeps and a corner loses
+    bend = _bend(panels.level) if reach.turns else whole  # which a pole keeps and a corner loses
     relevance = _Relevance(panels, count, reach.edges) if reach.turns else None
     for step in range(MAX_ROUNDS + 1):
         level, span = panels.level, reach.possible(panels.level)
@@ -68,7 +69,8 @@ def resolve_levels(
             done.append(replace(panels, error=error))
             break
         narrow = panels.half_width <= np.where(sharp, *JUMP_WIDTHS) * whole
-        wanted = bent & _worth_splitting(panels, span, growing, narrow, reach) | hiding
+        slim = growing & (panels.half_width <= POLE_WIDTH * whole)
+        wanted = bent & _worth_splitting(panels, span, growing, narrow, slim, reach) | hiding
         if relevance is not None:
             wanted &= relevance.of(panels, span, ~bent & ~hiding)
         budget -= 3 * wanted.sum()
@@ -79,12 +81,12 @@ def resolve_levels(
         done.append(replace(panels, level=level, error=np.where(wanted, 1, error))[~split])
         if not split.any():
             break
-        width = SHRINKING * width[split]
+        bend = SHRINKING * bend[split]
         panels = _thirds(panels[split], levels)
-        after = np.where(_turns(panels.level), _width(panels.level), 0).reshape(3, -1)
-        # Only the widest part that turns is followed for a pole, or noise would multiply them.
-        growing = (reach.turns & (after == after.max(axis=0)) & (after > width)).ravel()
-        whole, width = np.tile(whole[split], 3), np.tile(width, 3)
+        after = _bend(panels.level).reshape(3, -1)
+        # Only the most bent part is followed for a pole, or noise would multiply them.
+        growing = (reach.turns & (after == after.max(axis=0)) & (after > bend)).ravel()
+        whole, bend = np.tile(whole[split], 3), np.tile(bend, 3)
     return done[0] if len(done) == 1 else Panels.join(done)
 
 
@@ -108,7 +110,12 @@ def _tolerance(panels: Panels, sharp: Array, reach: Reach) -> Array:
 
 
 def _worth_splitting(
-    panels: Panels, span: tuple[Array, Array], growing: Array, narrow: Array, reach: Reach
+    panels: Panels,
+    span: tuple[Array, Array],
+    growing: Array,
+    narrow: Array,
+    slim: Array,
+    reach: Reach,
 ) -> Array:
     """Mark the panels in which the level may cross an edge, other than by a leap."""
     level = panels.level
@@ -118,7 +125,7 @@ def _worth_splitting(
     rises = np.diff(level, axis=0)
     largest = np.abs(rises).max(axis=0)
     # A pole reaches every level, however little of it the nodes show.
-    crossing = crossing | growing & _turns(level) & ~_past_range(level, reach)
+    crossing = crossing | growing & ~_past_range(level, reach)
     # At a jump one rise is all there is; at a pole the sign changes, and no node is in range.
     jump = largest > 0.99 * np.abs(rises).sum(axis=0)
     pole = overlapping & (largest > np.abs(level).max(axis=0))
@@ -127,7 +134,7 @@ def _worth_splitting(
     wide = reach.edges is not None and len(reach.edges) > 8
     return (
         crossing
-        & ~((jump | pole) & narrow | pole & wide & growing)
+        & ~((jump | pole) & narrow | pole & wide & slim)
         & (largest > ROUNDING * np.abs(level[0]))
     )
 
@@ -180,15 +187,10 @@ def _past_range(level: Array, reach: Reach) -> Array:
     return past
 
 
-def _turns(level: Array) -> Array:
-    rises = np.diff(level, axis=0)
-    return (rises.min(axis=0) < 0) & (rises.max(axis=0) > 0)
-
-
-def _width(level: Array) -> Array:
-    """Return the range of the nodes without the extremes, which may lie close to a pole."""
-    ordered = np.sort(level, axis=0)
-    return ordered[-2] - ordered[1]
+def _bend(level: Array) -> Array:
+    """Return the range about the chord, without the extremes, which may lie close to a pole."""
+    ordered = np.sort(level - chord(level), axis=0)
+    return np.fmax(ordered[-2] - ordered[1], 0)
 
 
 def _thirds(panels: Panels, levels: AlongPaths) -> Panels:
