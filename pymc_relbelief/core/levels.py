@@ -31,7 +31,7 @@ JUMP_WIDTHS = 1e-9, 1e-7
 POLE_WIDTH = 1e-3  # and a pole, which parts the mass of the two tails
 HIDDEN_WIDTH = 1e-4  # and the narrowest stretch of another formula that is looked for
 MIN_PANELS = 60_000  # for all the paths, however few: a tenth of a second
-SHRINKING = 0.6  # of the level's bend in a round; at a corner a third is left, at a pole all
+SHRINKING = 0.5  # of the level's bend in a round; at a corner a third is left, at a pole all
 END_TOLERANCE = 1e-6
 ROUNDING = 1e-13  # a relative change of the level that is no change
 BLIND_SPOTS = np.array([-0.67, 0.67])  # a corner there leaves the last two coefficients near 0
@@ -83,9 +83,10 @@ def resolve_levels(
             break
         bend = SHRINKING * bend[split]
         panels = _thirds(panels[split], levels)
-        after = _bend(panels.level).reshape(3, -1)
-        # Only the most bent part is followed for a pole, or noise would multiply them.
-        growing = (reach.turns & (after == after.max(axis=0)) & (after > bend)).ravel()
+        after = np.ptp(panels.level - chord(panels.level), axis=0).reshape(3, -1)
+        # A pole lies in the most bent part, or just across a cut. Noise would bend all three.
+        likely = (after == after.max(axis=0)) | (after > 3 * after.min(axis=0))
+        growing = (reach.turns & likely & (after > bend)).ravel()
         whole, bend = np.tile(whole[split], 3), np.tile(bend, 3)
     return done[0] if len(done) == 1 else Panels.join(done)
 
@@ -125,7 +126,7 @@ def _worth_splitting(
     rises = np.diff(level, axis=0)
     largest = np.abs(rises).max(axis=0)
     # A pole reaches every level, however little of it the nodes show.
-    crossing = crossing | growing & ~_past_range(level, reach)
+    crossing = crossing | growing & ~_past_range(level, slim, reach)
     # At a jump one rise is all there is; at a pole the sign changes, and no node is in range.
     jump = largest > 0.99 * np.abs(rises).sum(axis=0)
     pole = overlapping & (largest > np.abs(level).max(axis=0))
@@ -177,13 +178,15 @@ def _hides(panels: Panels, bent: Array, guards: AlongPaths) -> Array:
     return dipping.any(axis=1) | ((twice | changes[[0, -1]].any(axis=(0, 2))) & ~bent)
 
 
-def _past_range(level: Array, reach: Reach) -> Array:
-    """Mark the panels that dip towards a bound, and have already left the range behind."""
+def _past_range(level: Array, slim: Array, reach: Reach) -> Array:
+    """Mark the panels that lie beyond the range, and whose middle only leads further away."""
     past = np.zeros(level.shape[1], bool)
     for side, end in ((-1, np.min(reach.low)), (1, np.max(reach.high))):
-        if np.isfinite(reach.support.bound(side)):
-            outward = side * level
-            past |= (outward.min(axis=0) > side * end) & (outward.argmin(axis=0) % DEGREE == 0)
+        outward = side * level
+        peaked = (outward.argmin(axis=0) % DEGREE == 0) & (abs(outward.argmax(axis=0) - 3) < 2)
+        # From afar, a pole that changes sign looks the same. Beside a bound there is none.
+        peaked &= slim | np.isfinite(reach.support.bound(side))
+        past |= peaked & (outward.min(axis=0) > side * end)
     return past
 
 
