@@ -9,12 +9,11 @@ from numpy.polynomial import legendre
 
 from pymc_relbelief.core.estimates import Terms
 from pymc_relbelief.core.laws import Array
-from pymc_relbelief.core.panels import MAX_RISE, TAIL_TOLERANCE, TO_POWERS, Panels, horner
+from pymc_relbelief.core.panels import GOLDEN, MAX_RISE, TAIL_TOLERANCE, TO_POWERS, Panels, horner
 
 GAUSS_NODES, GAUSS_WEIGHTS = legendre.leggauss(16)
 SPOT_NODES, SPOT_WEIGHTS = legendre.leggauss(6)
 ROUNDING = 1e-6  # of a log density that polynomials have followed far down a tail
-GOLDEN = (np.sqrt(5) - 1) / 2
 
 # (paths (m,), positions (m,)) -> the share of each point that its path answers for
 Shares = Callable[[Array, Array], Array]

@@ -20,6 +20,8 @@ GAUSS_NODES, GAUSS_WEIGHTS = legendre.leggauss(24)
 TO_GAUSS = polynomial.polyvander(GAUSS_NODES, DEGREE) @ TO_POWERS
 LOG_GAPS = np.log(np.diff(NODES))[:, None]
 
+GOLDEN = (np.sqrt(5) - 1) / 2
+JITTER = 0.12  # of the room beside a cut; the blind spots of a panel are a tenth as wide
 MASS_TOLERANCE = 4e-3  # interpolation error in a panel, times its share of the path's mass
 CURVE_TOLERANCE = 2e-2
 FOCUS_TOLERANCE = 3e-3
@@ -134,6 +136,7 @@ def fit_panels(
         matters = tilted(heights, level) > tilted(probe, probe_level)[1] - NEGLIGIBLE
         matters |= (level >= low) & (level <= high) & (heights > -np.inf)
         cuts = np.sort(np.concatenate([cuts, np.where(matters, landmarks, np.nan)]), axis=0)
+    cuts = _jittered(cuts, np.where(shift, peak + shift, np.nan))
     place, path = np.nonzero(cuts[1:] > cuts[:-1])
     start, stop = cuts[place, path], cuts[place + 1, path]
     middle, half = (start + stop) / 2, (stop - start) / 2
@@ -240,6 +243,17 @@ def horner(powers: Array, x: Array) -> Array:
         value += coefficient
         value *= x
     return value + powers[0]
+
+
+def _jittered(cuts: Array, fixed: Array) -> Array:
+    """Move each path's cuts a little, except a `fixed` one.
+
+    Paths may all be alike. An error that the coefficients hide would then be a bias, not noise.
+    """
+    gaps, none = np.diff(cuts, axis=0), np.full((1, cuts.shape[1]), np.nan)
+    room = np.fmin(np.vstack([none, gaps]), np.vstack([gaps, none]))
+    turns = (np.arange(cuts.shape[1]) + np.arange(len(cuts))[:, None] ** 2) * GOLDEN % 1
+    return np.where(cuts == fixed, cuts, cuts + JITTER * (2 * turns - 1) * room)
 
 
 def _first_guess(probe: Array) -> tuple[Array, Array]:
