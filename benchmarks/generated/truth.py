@@ -13,9 +13,10 @@ from benchmarks.generated.models import POSTERIOR, PRIOR, SIDES
 from benchmarks.generated.quantities import draw, rows_used
 from benchmarks.generated.smoothing import smooth
 
-VERSION = 2  # part of the cache's key
+VERSION = 3  # part of the cache's key
 CHUNK = 50_000
 REPLICATES = 40
+PARTS = 16
 QUADRATURE = 2e-5
 UNKNOWN = (np.nan, np.inf)
 
@@ -208,6 +209,10 @@ def add_estimate(result, replicates, laws):
     result.numbers |= {"lrse": place, "log_rb_max": result.peak}
 
 
+def within(ordered, low, high):
+    return np.searchsorted(ordered, high, "right") - np.searchsorted(ordered, low)
+
+
 def cell_edges(ref, delta, low, high):
     first, last = (np.clip(np.round((x - ref) / (2 * delta)), -1e9, 1e9) for x in (low, high))
     centre = np.clip(0, first, last)
@@ -273,8 +278,7 @@ class Draws:
         self.offset = np.log(len(prior) / len(posterior))
 
     def count(self, side, low, high):
-        values = self.sides[side]
-        return np.searchsorted(values, high, "right") - np.searchsorted(values, low)
+        return within(self.sides[side], low, high)
 
     def probability(self, side, low, high):
         inside, total = self.count(side, low, high), len(self.sides[side])
@@ -285,9 +289,9 @@ class Draws:
         error = np.sqrt((outside + 3) / inside / total)
         return (np.log(inside / total), error), odds if outside >= 40 else UNKNOWN
 
-    def _counted(self, low, high, rng):
+    def _counted(self, low, high, rng, sides=None):
         """The columns of a table whose cells are each counted alone, and replicates."""
-        before, after = (self.count(side, low, high) for side in SIDES)
+        before, after = (within(side, low, high) for side in sides or self.sides)
         curve = np.log((after + 0.5) / (before + 0.5)) + self.offset
         error = np.sqrt(1 / (after + 0.5) + 1 / (before + 0.5))
         mass, known = after / len(self.sides[POSTERIOR]), np.minimum(after, before) >= 40
@@ -316,9 +320,19 @@ class Draws:
         known &= ~ndimage.binary_dilation(rough, iterations=3)
         curve, replicates = curve + self.offset, replicates + self.offset
         columns = edges[:-1], edges[1:], after / total, curve, error, known, replicates
+        # Such a bin may span a gap, with high RB on both of its sides, so it is counted in parts.
+        cut = ndimage.binary_dilation(rough) & (after > 100 * PARTS)
+        starts = np.searchsorted(values, edges)
+        walls = values[np.linspace(starts[:-1][cut], starts[1:][cut], PARTS + 1).astype(int)]
+        low, high = walls[:-1].ravel(), walls[1:].ravel()
+        parts = [*self._counted(low[low < high], high[low < high], rng, (prior, values))]
+        parts[5][:] = False  # they serve for ranking only
+        columns = [
+            np.concatenate([a[..., ~cut], b], -1) for a, b in zip(columns, parts, strict=True)
+        ]
         *columns, replicates = (
-            np.concatenate(pair, -1)
-            for pair in zip(columns, self._counted(atoms, atoms, rng), strict=True)
+            np.concatenate([column[..., np.argsort(columns[0])], at_atoms], -1)
+            for column, at_atoms in zip(columns, self._counted(atoms, atoms, rng), strict=True)
         )
         steps = np.diff(values)
         wide = np.flatnonzero(steps[200:-200] > 0.9 * (values[401:] - values[:-401])) + 200
