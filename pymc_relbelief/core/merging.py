@@ -13,6 +13,7 @@ MAX_DISAGREEMENT = 4.0  # errors between two routes
 MAX_FROM_COUNTS = 3.0  # and between paths and counts, which are unbiased and so get the benefit
 MAX_DENIED = 0.1  # of the columns; chance denies a hundredth of them
 UNSEEN_MASS = 2e-4  # that a branch may add to a tail, unseen by a thousand paths
+UNSEEN_RATE = 0.06  # for each nat that the density falls; a quarter of a nat has been seen
 ONE_TERM = 0.4  # an error from which a single term rules a mean
 
 
@@ -43,7 +44,12 @@ def beside(found: Estimate, withdrawn: Estimate, column: int) -> Estimate:
     differs = np.abs(_gap(withdrawn, found)) > MAX_DISAGREEMENT
     doubt = np.where(differs, np.exp(np.minimum(withdrawn.log - found.log, 0)), 0)
     doubt[column] = 0  # it was searched
-    return replace(found, mcse=np.hypot(found.mcse, doubt / 2)).trusted_only(doubt < 0.5)
+    return widened(found, doubt)
+
+
+def widened(estimate: Estimate, doubt: Array) -> Estimate:
+    """Add the error from mass that may be missing. Where that may be half, nothing is known."""
+    return replace(estimate, mcse=np.hypot(estimate.mcse, doubt)).trusted_only(doubt < 0.5)
 
 
 def denies(first: Estimate, second: Estimate) -> bool:
@@ -66,6 +72,15 @@ def tail_errors(estimate: Estimate, grid: Grid) -> Array:
     below, above = np.cumsum(masses), np.cumsum(masses[::-1])[::-1]
     tails = np.concatenate([np.minimum(below, above), np.minimum(below[:-1], above[1:])])
     return np.append(np.minimum(UNSEEN_MASS / tails, 1), np.zeros(len(grid.null_groups)))
+
+
+def outward_errors(estimate: Estimate, grid: Grid, level: float) -> Array:
+    """Return each density's error from a branch that takes over beyond a searched level."""
+    errors, at = np.zeros(len(estimate.log)), slice(grid.cells, 2 * grid.cells - 1)
+    falls = estimate.log[at][np.abs(grid.edges - level).argmin()] - estimate.log[at]
+    beyond = (grid.edges - level) * (level - np.mean(grid.bulk)) > 0
+    errors[at] = np.where(beyond, UNSEEN_RATE * np.fmax(falls, 0), 0)
+    return errors
 
 
 def shadow_errors(estimate: Estimate, grid: Grid) -> Array:

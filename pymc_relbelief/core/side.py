@@ -32,9 +32,11 @@ from pymc_relbelief.core.merging import (
     beside,
     denies,
     merged,
+    outward_errors,
     prefer,
     shadow_errors,
     tail_errors,
+    widened,
     with_counts,
 )
 from pymc_relbelief.core.sampler import multiply
@@ -184,11 +186,15 @@ class Side:
         relevant = self.law.relevant_coordinates
         return bool(relevant[marked].any() and relevant.sum() > 1)
 
+    @property
+    def _may_branch(self) -> bool:
+        return self.families.survey.may_branch or self._has_spikes
+
     def _with_unseen_branches(self, estimate: Estimate, pilot: Pilot) -> Estimate:
         """Widen the errors of the curve where its paths may lack rare, large terms."""
         assert isinstance(pilot.source, OnPaths)
         grid, paths = self.grid, pilot.source.paths
-        if paths.valleys or not (self.families.survey.may_branch or self._has_spikes):
+        if paths.valleys or not self._may_branch:
             return estimate
         doubt = shadow_errors(estimate, grid)
         if self.prior:  # the prior's tails matter only where the posterior's draws lie
@@ -199,7 +205,7 @@ class Side:
             if grid.is_remote(self._levels, column):
                 level = grid.nearest(column, self._levels)
                 doubt[grid.columns_towards(self._levels, level, column)] = 0
-        return replace(estimate, mcse=np.hypot(estimate.mcse, doubt)).trusted_only(doubt < 0.5)
+        return widened(estimate, doubt)
 
     def _with_counts(self, estimate: Estimate, columns: Array | list[int], aim: float) -> Estimate:
         """Take counts of many draws where they are clearly better, or deny the paths."""
@@ -336,9 +342,19 @@ class Side:
             estimate = self._with_counted_null(estimate, column, always=families.survey.may_branch)
         if self._suffices(estimate, column, remote):
             self.covered = True
-            return estimate
-        audit = partial(self._covers, level) if remote else None
-        pulled = self._pull(law, estimate, destination, sources, audit)
+        else:
+            audit = partial(self._covers, level) if remote else None
+            pulled = self._pull(law, estimate, destination, sources, audit)
+            estimate = self._checked_pull(pulled, estimate, level, column)
+        if remote and self.prior and self._may_branch and not grid.bound_side:
+            return widened(estimate, outward_errors(estimate, grid, level))
+        return estimate
+
+    def _checked_pull(
+        self, pulled: Estimate, estimate: Estimate, level: float, column: int
+    ) -> Estimate:
+        """Check by counts what pulling made of an estimate, or doubt one that it left as it was."""
+        grid = self.grid
         unseen = grid.is_beyond(self._levels, column)
         # Pulled draws may all follow one branch. Where the law's own reach, they would tell.
         pulled = self._with_counted_null(pulled, column, always=not unseen)
