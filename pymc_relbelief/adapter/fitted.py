@@ -72,6 +72,12 @@ class FittedModel:
             self.fit.space, self.fit.draws.points
         )
 
+    def values(self, quantity: Quantity) -> Array:
+        """Return a quantity of the free variables at the posterior draws, one element a column."""
+        function, fit = self._function(self.view, quantity.expression), self.fit
+        elements = range(int(np.prod(self.shape(quantity))))
+        return function.law(fit.space, self._density, fit.draws, elements).values
+
     def laws(self, expression: Variable, elements: Sequence[int], count: int) -> tuple[Law, Law]:
         """Return the posterior and the prior of some flat elements of an expression."""
         function = self._function(self.view, expression)

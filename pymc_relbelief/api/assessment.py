@@ -19,8 +19,8 @@ from pymc_relbelief.api.progress import progress_bar
 from pymc_relbelief.api.request import Element, Request
 from pymc_relbelief.core.belief import Belief, Question
 from pymc_relbelief.core.from_draws import guess_support
-from pymc_relbelief.core.laws import Array, Samples
-from pymc_relbelief.core.layout import Layout, find_layout, is_constant
+from pymc_relbelief.core.laws import Array, Samples, robust_scale
+from pymc_relbelief.core.layout import ROUNDING, Layout, find_layout, is_constant
 from pymc_relbelief.core.scheduling import Subject, assess_draws, assess_elements, prior_draws
 from pymc_relbelief.core.support import Support, find_supports
 from pymc_relbelief.results.belief import GROUP, Row, merge, to_dataset
@@ -33,6 +33,8 @@ from pymc_relbelief.results.containers import (
 )
 from pymc_relbelief.results.statuses import write_note
 
+MAX_SCALE_RATIO = 3000  # the last probe of a distance lies at 1/160,000 of its median
+MAX_SCALE_RATIO_OF_DRAWS = 30  # and the last draws at about 1/100
 MAX_VECTOR = 200
 SIMULATIONS = 200_000
 KINDS = {"b": "boolean", "f": "continuous", "i": "discrete", "u": "discrete"}
@@ -96,6 +98,8 @@ class _Job:
         if self.request.distance:
             for quantity in quantities:
                 _check_vector(quantity.name, fitted.shape(quantity))
+                if not fitted.needs_simulation(quantity):
+                    self._check_scales(quantity.name, fitted.values(quantity), MAX_SCALE_RATIO)
             quantities = [distance_from_zero(quantity) for quantity in quantities]
         selected = [
             self.request.elements(q.name, fitted.shape(q), q.dims, q.coords) for q in quantities
@@ -146,6 +150,7 @@ class _Job:
                 raise ValueError(f"{name} has other coordinates in the prior group.") from error
             pair = [draw_array(posterior[name], "posterior"), draw_array(matched, "prior")]
             if self.request.distance:
+                self._check_scales(name, pair[0], MAX_SCALE_RATIO_OF_DRAWS)
                 pair = [np.linalg.norm(each.reshape(len(each), -1), axis=1) for each in pair]
             selected.append(self.request.elements(name, pair[0].shape[1:], dims, coords))
             arrays.append(pair)
@@ -161,6 +166,17 @@ class _Job:
             )
             rows += self._from_samples(elements, KINDS[after.dtype.kind], *samples)
         return rows
+
+    def _check_scales(self, name: str, draws: Array, limit: float) -> None:
+        """Refuse a distance in which one element dwarfs another: its limit at 0 is out of reach."""
+        scales = robust_scale(draws.reshape(len(draws), -1).astype(float))
+        scales = scales[scales > ROUNDING * scales.max()]  # the others are constant
+        if len(scales) and not self.request.has_delta(name) and scales.max() > limit * scales.min():
+            raise ValueError(
+                f"The elements of {name} differ in posterior spread by a factor of "
+                f"{scales.max() / scales.min():.2g}, and the limit is {limit:g}. Divide each by a "
+                "unit of its own, which leaves RB at 0 as it is."
+            )
 
     def _start(self, selected: list[list[Element]]) -> int:
         elements = [element for each in selected for element in each]

@@ -92,6 +92,10 @@ class Request:
                 "The quantities need unique labels, and at least one must be selected."
             )
 
+    def has_delta(self, name: str) -> bool:
+        """Whether a variable's hypothesis is widened."""
+        return self._deltas.get(name, self._deltas.get(None)) is not None
+
     def question(self, element: Element, kind: str) -> Question:
         """Return what is asked of one element."""
         keys = (element.label, element.var_name, None)

@@ -65,6 +65,7 @@ def assess(
             "+".join(dict.fromkeys(posterior.methods + prior.methods)) or "counts",
             covered=posterior.covered and prior.covered,
             turns=(posterior.families.survey.turns, prior.families.survey.turns),
+            corners=posterior.law.corners,
         )  # fmt: skip
 
     def finished(after: Estimate, before: Estimate) -> Comparison:

@@ -37,6 +37,7 @@ class Comparison:
     pilot: bool = False  # whether it rests on the first few paths
     # Whether the quantity was seen to turn or branch, under the posterior and under the prior.
     turns: tuple[bool, bool] = (False, False)
+    corners: bool = False  # whether its formula has branches, even if it is monotone
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def conclude(comparison: Comparison, question: Question) -> Conclusions:
     """Return the evidence, the curve, and what follows from ranking values by their RB."""
     grid, ratio, posterior = comparison.grid, comparison.ratio, comparison.posterior
     evidence, null = weigh(grid, ratio, posterior, comparison.prior, comparison.effective_draws)
-    turns, pilot = any(comparison.turns), comparison.pilot
+    turns, pilot = any(comparison.turns) or comparison.corners, comparison.pilot
     fine = interpolate(grid, ratio, posterior, comparison.prior, turns, pilot)
     items = ratio[grid.item_columns]
     resolved = not question.hypothesis or not np.isnan(evidence.log_bf)

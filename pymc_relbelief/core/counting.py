@@ -14,6 +14,7 @@ from pymc_relbelief.core.laws import Array, Samples
 FEWEST_IN_WINDOW = 40  # draws to one side of a node
 WIDEST = 0.06  # of the draws to one side; a normal density's bend then biases its log by 0.004
 STEEPEST = 2.0  # log ratio of the counts on a window's two sides, beyond which it spans a wall
+POWER_MISFIT = 0.2  # four errors; one dimension less of four is a quarter
 MAX_MCSE = 0.35
 
 
@@ -77,13 +78,18 @@ def window_densities(levels: Array, at: Array) -> Estimate:
     return _widest_sound(log, (inside[0] * len(levels)) ** -0.5, 0.5, kinks)
 
 
-def counted_limit(posterior: Samples, prior: Samples, grid: Grid) -> Estimate:
-    """Estimate log RB at the hypothesis's bound from the counts within small gaps to it."""
+def counted_limit(posterior: Samples, prior: Samples, grid: Grid, power: float) -> Estimate:
+    """Estimate log RB at the hypothesis's bound from the counts within small gaps to it.
+
+    Next to the bound, the prior's mass grows as this `power` of the gap. Counts that grow in
+    another way have not come near enough, as where one element of a distance dwarfs the rest.
+    """
     laws = [-grid.bound_side * grid.support.level(each.values) for each in (posterior, prior)]
     # A level is the log of the gap, so each of these doubles it.
     start = max(np.quantile(each, min(FEWEST_IN_WINDOW / len(each), 1)) for each in laws)
     ends = np.arange(start, np.quantile(laws[0], 0.3) + 2 * np.log(2), np.log(2))[:, None]
-    if len(ends) < 3:
+    nearest = np.sort(laws[1])[np.minimum(FEWEST_IN_WINDOW * np.array([2, 20]), len(laws[1]) - 1)]
+    if len(ends) < 3 or not abs(np.log(10) / np.ptp(nearest) / power - 1) < POWER_MISFIT:
         return Estimate(np.zeros(1), np.ones(1), np.zeros((REPLICATES, 1)), np.zeros(1, bool))
     after, before = (_shares_below(each, ends) for each in laws)
     binomial = np.sqrt(1 / (after[0] * len(laws[0])) + 1 / (before[0] * len(laws[1])))

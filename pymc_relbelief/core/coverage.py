@@ -88,6 +88,17 @@ def covers(
     return not len(large) or bool(shares[large] @ unseen(points[large]) <= MAX_HIDDEN)
 
 
+def overflows(sheets: OnPaths, level: float) -> bool:
+    """Whether a level's mass reaches the rim of the sheets, beyond which only rare draws lie."""
+    assert sheets.paths.lattice is not None
+    rows = sheets.law.order()[: LANDINGS // 4]
+    _, points, logs = sheets.landings(rows, level)
+    lattice = sheets.paths.lattice(np.median(sheets.law.draws.thinned(256), axis=0)[None])
+    axis = np.ptp(lattice, axis=0).argmax()
+    rim = (points[:, axis] < lattice[2, axis]) | (points[:, axis] > lattice[-3, axis])
+    return bool(len(logs) and special.softmax(logs) @ rim > MAX_HIDDEN / 3)
+
+
 def _turn(
     law: ScalarLaw, valley: Valley, origins: Array, landed: Array, rng: np.random.Generator
 ) -> Array:

@@ -77,20 +77,25 @@ class Crowd:
         return True
 
 
-def compare_counts(crowds: Sequence[Crowd], layout: Layout, question: Question) -> Comparison:
-    """Compare the posterior with the prior by counts alone."""
-    comparison = _compare_on(layout.grid(question), crowds)
+def compare_counts(
+    crowds: Sequence[Crowd], layout: Layout, question: Question, on_paths: Comparison
+) -> Comparison:
+    """Compare the posterior with the prior by counts alone, where paths have not served."""
+    probes, power = on_paths.prior[on_paths.grid.limit_columns[-2:]], np.nan
+    if on_paths.grid.bound_side and probes.trusted.all():
+        power = abs(np.ptp(probes.log) / np.ptp(on_paths.grid.focus[-2:]))
+    comparison = _compare_on(layout.grid(question), crowds, power)
     levels, extra = np.sort(layout.support.level(layout.continuous)), np.zeros(0)
     for _ in range(MAX_REGRIDS):
         fine = conclude(comparison, question).fine
         if fine is None or not fine.is_coarse or not len(fine.coarse):
             break
         extra = np.append(extra, divided(fine.coarse, levels))
-        comparison = _compare_on(layout.grid(question, extra_nodes=extra), crowds)
+        comparison = _compare_on(layout.grid(question, extra_nodes=extra), crowds, power)
     return comparison
 
 
-def _compare_on(grid: Grid, crowds: Sequence[Crowd]) -> Comparison:
+def _compare_on(grid: Grid, crowds: Sequence[Crowd], power: float) -> Comparison:
     for crowd in crowds:
         if grid.bound_side:
             crowd.grow(np.inf)
@@ -99,7 +104,7 @@ def _compare_on(grid: Grid, crowds: Sequence[Crowd]) -> Comparison:
     after, before = (crowd.estimate(grid, grid.bulk_columns, CURVE_MCSE) for crowd in crowds)
     ratio = after.over(before)
     if grid.bound_side:
-        limit = counted_limit(crowds[0].samples, crowds[1].samples, grid)
+        limit = counted_limit(crowds[0].samples, crowds[1].samples, grid, power)
         ratio = limit.where(np.isin(np.arange(len(ratio.log)), grid.limit_columns), ratio)
     first, second = (effective_size(crowd.law.values, crowd.law.draws.chains) for crowd in crowds)
     # Counts answer only where there are draws, so there is nothing further out to search for.

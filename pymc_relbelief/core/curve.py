@@ -9,7 +9,7 @@ from pymc_relbelief.core.belief import Curve
 from pymc_relbelief.core.cubics import STEPS, SUBCELLS, cubics
 from pymc_relbelief.core.estimates import REPLICATES, Estimate, finite, mean_square
 from pymc_relbelief.core.grid import Grid
-from pymc_relbelief.core.intervals import Intervals, Misfit
+from pymc_relbelief.core.intervals import STEEP, Intervals, Misfit
 from pymc_relbelief.core.laws import Array
 
 MAX_MCSE = 0.3
@@ -25,6 +25,7 @@ NONE = -1e6  # stands for the log of 0 in arithmetic
 MISFIT = 0.02, 0.03
 LUMP = 0.25  # a misfit of that density which moves the ends of regions
 SHAPE_MISFIT = 0.05  # of the posterior density, which only spreads the mass within an interval
+PLUNGE = 20.0  # nats across an interval, in which a corner may hide from every difference
 PROMISING = 3.0  # nats below the peak from which an unknown interval may hold a higher one
 DEEP = 60.0  # and below 0, from which no plot would show what more nodes find
 WIDE = 0.15  # posterior mass; the first nodes leave at most 0.1 between them
@@ -135,7 +136,7 @@ def interpolate(
     misfit = intervals.misfit(np.array([log_density, log_density - fine[0]]), rises, paired, noise)
     rough = turns or len(grid.gap_columns) > 0
     broken, plain = _failures(nodes, weights, doubt, misfit, rough)
-    fine[-1, :-1] = fine[0, :-1] + _doubt(widths, doubt, misfit, broken, rough).ravel() + SAG
+    fine[-1, :-1] = fine[0, :-1] + _doubt(nodes, doubt, misfit, broken, rough).ravel() + SAG
     mcse = np.sqrt(mean_square(fine[1:-1] - fine[0]))
     mcse = np.hypot(np.maximum(np.interp(levels, at, nodes.noise), mcse), fine[-1] - fine[0])
     fine = _steadied(fine, rows, paired)
@@ -175,10 +176,12 @@ def interpolate(
     empty = np.isneginf(posterior.log[grid.node_columns])
     sound = (ratio.mcse[columns] < MAX_MCSE / 2) & ratio.trusted[columns] | empty[nodes.span]
     lumpy = ~broken & (np.abs(misfit.excess[0]) > 6 * misfit.chance + SHAPE_MISFIT)
-    failing = (
+    # Nor does a mass tell its own place in a steep interval, as on the flank of a spike.
+    flanks = misfit.steep & paired & (held > HEAVY)
+    failing = flanks | (
         (plain & sound[1:] & sound[:-1] | lumpy) & (held > SLIGHT) | promising | turns & hiding
     )
-    heavy = (plain | lumpy & (np.abs(misfit.excess[0]) > LUMP)) & (held > HEAVY)
+    heavy = (plain | flanks | lumpy & (np.abs(misfit.excess[0]) > LUMP)) & (held > HEAVY)
     # Cells rank the values even where the densities are noisy, as a pilot's always are.
     heavy &= failing | (not pilot)
     coarse, coarse_mass = _coarse(grid, nodes.span, failing | heavy, between[0], empty)
@@ -230,12 +233,14 @@ def _failures(
     rises = np.abs(nodes.rows[0, 1:] - nodes.rows[0, :-1])
     error = np.maximum(error, 0) - (MISFIT[0] / 2 if rough else MISFIT[0] + MISFIT[1] * rises)
     lost = ~(nodes.usable[1:] & nodes.usable[:-1]) | misfit.aliased
+    lost |= rough & (rises > PLUNGE)
     # Skewed noise now and then passes for structure, which more nodes would not mend.
     return lost | (error > 0), lost | (error > 4 * noise)
 
 
-def _doubt(widths: Array, doubt: Array, misfit: Misfit, broken: Array, rough: bool) -> Array:
+def _doubt(nodes: _Nodes, doubt: Array, misfit: Misfit, broken: Array, rough: bool) -> Array:
     """Return the error of the interpolation at each fine level, with its likely sign."""
+    widths = nodes.levels[1:] - nodes.levels[:-1]
     # A cubic may be lucky in its own differences, though its neighbours show the curve to be rough.
     own = np.concatenate([[0], np.where(broken, 0, np.abs(doubt).max(axis=1)), [0]])
     spans = np.concatenate([[1], widths, [1]])
@@ -245,7 +250,7 @@ def _doubt(widths: Array, doubt: Array, misfit: Misfit, broken: Array, rough: bo
     bump = np.hypot(unexplained, nearby)[:, None] * 4 * STEPS * (1 - STEPS)
     signs = np.where((unexplained > own[1:-1])[:, None], gap[:, None], doubt)
     # No mass checks a steep interval, where a dip between two modes may be of any depth.
-    factor = np.where(misfit.steep, 8, 2)[:, None] if rough else 1
+    factor = np.where(abs(np.diff(nodes.log_density)) > STEEP / 2, 8, 2)[:, None] if rough else 1
     return np.copysign(np.maximum(np.abs(doubt), bump) * factor, signs)
 
 

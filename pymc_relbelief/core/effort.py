@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 MAX_SLACK = 6.0
 USABLE_MCSE = 0.07  # a budget may leave one law with an error this large, and no larger
+SKEWED_MCSE = 0.04  # from which skewed terms beyond the draws understate their error
 BLIND_MCSE = 0.15  # from which paths beyond the draws have been seen to miss by ten errors
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from pymc_relbelief.core.gaussian import winsorise
 from pymc_relbelief.core.grid import Grid
-from pymc_relbelief.core.laws import Array, ScalarLaw
+from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.paths import Bundle, Paths, dilation, regression_lines
 
 PROBES = 192  # draws, and as many points beyond them
@@ -148,7 +148,8 @@ class Survey:
                 stacked = np.stack([each.steps(rows, points) for each in lines], axis=1)
                 return stacked.reshape(-1, points.shape[1])
 
-            found.append(Paths(steps, "frame", per_draw=len(lines)))
+            scores = _scores(law, axes, np.transpose(branches))
+            found.append(Paths(steps, "frame", per_draw=len(lines), scores=scores))
         if len(axes) <= MAX_AXES and len(law.draws.scale) > 1:
             found.append(axis_frame(law, axes))
         return found
@@ -168,7 +169,15 @@ class Survey:
 def axis_frame(law: ScalarLaw, axes: Array) -> Paths:
     """Return a frame with a line along each of these coordinates."""
     steps = law.draws.scale * (np.arange(len(law.draws.scale)) == axes[:, None])
-    return Paths(lambda rows, _: np.tile(steps, (len(rows), 1)), "frame", per_draw=len(axes))
+    scores = _scores(law, axes, np.diag(1 / law.draws.scale[axes]))
+    return Paths(
+        lambda rows, _: np.tile(steps, (len(rows), 1)), "frame", per_draw=len(axes), scores=scores
+    )
+
+
+def _scores(law: ScalarLaw, axes: Array, duals: Array) -> PointFunction:
+    centre = np.median(law.draws.thinned(256)[:, axes], axis=0)
+    return lambda points: (points[:, axes] - centre) @ duals
 
 
 def _branches(gradients: Array, covariance: Array) -> list[Array] | None:

@@ -217,7 +217,9 @@ def make_grid(
         # Far out, the density may fall by nats within a millionth of a standard deviation.
         far = len(levels) and not levels[0] <= point <= levels[-1]
         half = max((1e-8 if far else 1e-6) * spread, 1e-12 * abs(point))
-        apart = np.abs(nodes - point) > 0.04 * spread
+        # Only the nearest node gives way. Others that are as close lie in a spike.
+        gaps = np.abs(nodes - point)
+        apart = gaps > max(min(0.04 * spread, np.sort(gaps)[:2].max(initial=0) / 2), 2 * half)
         nodes = np.concatenate(
             [nodes[apart], extra_nodes[np.abs(extra_nodes - point) > 2 * half], [point]]
         )
@@ -302,7 +304,7 @@ def _reach_out(nodes: Array, focus: Array, spread: float) -> Array:
     """Add nodes on the way to each far focus level, around it, and as far on the other side."""
     centre = nodes[len(nodes) // 2]
     for level in focus:
-        if nodes[3] <= level <= nodes[-4]:
+        if nodes[3] <= level <= nodes[-4] and np.abs(nodes - level).min() < spread / 2:
             continue
         steps = np.linspace(0.2, 1, 5) * (level - centre)
         extra = np.concatenate([centre + steps[:-1], centre - 1.15 * steps])

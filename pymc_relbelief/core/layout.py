@@ -1,6 +1,6 @@
 """Tell what sort of quantity the draws show, and lay out the grid that suits it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ MAX_ATOMS = 2000
 MAX_UNVISITED_ATOMS = 200
 NEAR_BOUND = 1e-4  # of the draws' range: how far short the search for a bound may stop
 SPIKE_RANKS = np.array([-16, -4, -1, 0, 1, 4, 16])  # in four hundredths of the prior's draws
+WALL_RANKS = np.array([0, 200, 800])
 SHARP = 1.5  # the inner density over the outer; chance gives 1.3, and a logarithmic pole 1.9
 ROUNDING = 1e-14  # a few dozen roundings, as on the diagonal of a correlation matrix
 
@@ -83,6 +84,7 @@ def find_layout(
         ordered = _sorted_moves(prior, prior_chains)
         atoms, loose = _find_atoms(ordered, posterior)
         if not len(atoms):
+            support = _walled(support, question, ordered, posterior)
             _check_reference(question, support)
             return Layout(support, atoms, posterior, spike=_spike(ordered, posterior, support))
         rest = posterior[~np.isin(posterior, atoms)]
@@ -104,6 +106,19 @@ def _snapped(support: Support, question: Question, posterior: Array) -> Support:
     if not 0 < gap < NEAR_BOUND * np.ptp(posterior):
         return support
     return Support(min(support.low, value), max(support.high, value))
+
+
+def _walled(support: Support, question: Question, prior: Array, posterior: Array) -> Support:
+    """Take a point as a bound if the sorted prior draws stop dead at it, as those of `x % 1` do."""
+    point = question.hypothesis
+    if not point or not point.is_point or not support.low < point.low < support.high:
+        return support
+    for side in (-1, 1) if len(prior) > 4 * WALL_RANKS[-1] else ():
+        first, near, far = side * (point.low - prior[::-side][WALL_RANKS])
+        # In a tail the draws would thin out, and four times as many take under twice the room.
+        if 0 <= first < near / 10 < far / 30 and np.all(side * posterior < side * point.low):
+            return replace(support, **{"low" if side < 0 else "high": point.low})
+    return support
 
 
 def _sorted_moves(prior: Array, chains: int) -> Array:

@@ -289,6 +289,7 @@ def compare_many(
             "lines",
             covered=True,
             fixed_grid=True,
+            corners=posterior.corners,
         )
         for i in after.keys() & before.keys()
     }

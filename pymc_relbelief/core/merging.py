@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_relbelief.core.effort import BLIND_MCSE
 from pymc_relbelief.core.estimates import Estimate
-from pymc_relbelief.core.grid import Grid
+from pymc_relbelief.core.grid import REMOTE, Grid
 from pymc_relbelief.core.laws import Array
 
 MAX_DISAGREEMENT = 4.0  # errors between two routes
@@ -64,6 +64,20 @@ def with_counts(estimate: Estimate, counted: Estimate) -> Estimate:
     if denied.sum() > max(MAX_DENIED * both.sum(), 2):
         denied = np.isfinite(counted.log)
     return counted.where(denied, prefer(estimate, counted))
+
+
+def up_to_first_failure(estimate: Estimate, grid: Grid, levels: Array) -> Estimate:
+    """Trust no column of a tail beyond a density that rare terms rule.
+
+    Another branch is taking over there. Further out no path meets it, and the terms look calm.
+    """
+    at = estimate[grid.cells : 2 * grid.cells - 1]
+    failed = grid.edges[np.isfinite(at.log) & ~(at.trusted & (at.mcse < ONE_TERM))]
+    low, high = np.quantile(levels[:: 1 + len(levels) // 4000], [REMOTE, 1 - REMOTE])
+    low, high = failed[failed < low].max(initial=-np.inf), failed[failed > high].min(initial=np.inf)
+    beyond = grid.columns_within(-np.inf, low) | grid.columns_within(high, np.inf)
+    beyond[grid.null_columns] = False  # a remote hypothesis gets a search of its own
+    return estimate.trusted_only(~beyond)
 
 
 def tail_errors(estimate: Estimate, grid: Grid) -> Array:

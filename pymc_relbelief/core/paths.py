@@ -18,6 +18,7 @@ FITTING_DRAWS = 8000
 NUDGE = 1e-6  # standard deviations: short of most corners, and well above rounding
 MAX_NUDGED = 4  # lines in a frame, beyond which one gradient costs less than a nudge for each
 SHARPNESS = 8  # the power of the slope in a share: the best aligned line takes nearly all
+MAX_FAVOUR = 20.0  # nats, which make up for a slope a twelfth as large; tails may not be normal
 SHEET_STEP = 0.75  # standard deviations, at which a sum over a normal curve is exact to 1e-15
 SHEET_LINES = 24  # which span nine of them to each side
 MAX_LANDMARKS = 100  # on one path: twenty spikes, which cost as much as fifty smooth paths
@@ -38,6 +39,8 @@ class Paths:
     monotone: bool = False  # whether the quantity was seen to be so along every path
     usable: bool = False  # and whether it was seen to be nowhere flat, and to turn on few
     centre: Array | None = None  # of the draws, for a frame of axes that favours the most extreme
+    # For a frame: points -> how far each lies from the draws along each line, in deviations.
+    scores: PointFunction | None = None
     valleys: Sequence[Valley] = ()  # that rays come out of, one from each
     axis: int | None = None  # the coordinate that moves, if only one does
     # For a sheet: points -> the origins of `per_draw` lines for each, which pool their mass.
@@ -112,7 +115,8 @@ class Bundle:
         """Return the share of each point, here (m,), that its line answers for within a frame.
 
         The shares of a frame's lines sum to 1, so the sum of their terms is unbiased. A line's
-        share vanishes with its slope, so that its term stays bounded at a turn or a flat.
+        share vanishes with its slope, so that its term stays bounded at a turn or a flat. Far
+        out, it is small if the line through the point passes no draw (the balance heuristic).
         """
         count = self.paths.per_draw
         if self.paths.valleys:  # a point belongs to the nearest
@@ -120,7 +124,7 @@ class Bundle:
                 nearest(self.law, self.paths.valleys, self.points(path, positions)) == path % count
             )
         frames = self.steps.reshape(-1, count, self.steps.shape[1])
-        slopes, done = np.empty((count, len(path))), 0
+        (slopes, nearness), done = np.zeros((2, count, len(path))), 0
         for points, (_, size) in self._chunks(path, positions[None]):
             part = slice(done, done := done + size)
             draw = path[part] // count
@@ -134,9 +138,12 @@ class Bundle:
             if self.paths.centre is not None:
                 away = points - self.paths.centre
                 slopes[:, part] *= (away @ frames[0].T / np.vecdot(frames[0], frames[0])).T
+            elif self.paths.scores is not None:
+                nearness[:, part] = np.fmin(self.paths.scores(points).T ** 2 / 2, 1e9)
         self.glances += len(path) * (min(count, MAX_NUDGED) + 1)
         sizes = np.abs(np.nan_to_num(slopes, posinf=0, neginf=0)) + 1e-300
         weights = (sizes / sizes.max(axis=0)) ** SHARPNESS
+        weights *= np.exp(np.maximum(nearness - nearness.max(axis=0), -MAX_FAVOUR))
         return weights[path % count, np.arange(len(path))] / weights.sum(axis=0)
 
     def landmarks(self) -> Array | None:

@@ -10,8 +10,9 @@ from pymc_relbelief.core.audit import audit
 from pymc_relbelief.core.belief import Belief, Curve, Evidence, Inferences, Question, Region
 from pymc_relbelief.core.conclusion import Comparison, Conclusions, conclude
 from pymc_relbelief.core.diagnostics import convergence
-from pymc_relbelief.core.effort import BLIND_MCSE
+from pymc_relbelief.core.effort import BLIND_MCSE, SKEWED_MCSE
 from pymc_relbelief.core.laws import Samples
+from pymc_relbelief.core.merging import widened
 from pymc_relbelief.core.verdict import Checks, statuses
 
 POOR_MCSE = 0.08  # of log RB; above it the next route is tried too
@@ -110,18 +111,20 @@ def settle(
 
 
 def _vouched(problem: Problem, comparison: Comparison) -> Comparison:
-    """Drop the noisy nodes of the curve that lie beyond the draws, where no audit reaches."""
+    """Doubt the noisy nodes of the curve that lie beyond the draws, where no audit reaches."""
     grid, ratio = comparison.grid, comparison.ratio
     blind = np.zeros(len(ratio.log), bool)
     blind[grid.node_columns] = blind[grid.item_columns] = not comparison.from_draws
     blind[grid.limit_columns] = blind[grid.null_columns] = False  # these had a search of their own
-    blind &= ratio.trusted & (ratio.mcse > BLIND_MCSE)
+    blind &= ratio.trusted & (ratio.mcse > SKEWED_MCSE)
     if not blind.any():
         return comparison
-    before = (comparison.prior.mcse > BLIND_MCSE) & grid.columns_beyond(problem.prior.values)
-    blind &= (comparison.posterior.mcse > BLIND_MCSE) | before
-    blind &= grid.columns_beyond(problem.posterior.values)
-    return replace(comparison, ratio=ratio.trusted_only(~blind))
+    before = np.where(grid.columns_beyond(problem.prior.values), comparison.prior.mcse, 0)
+    error = np.hypot(comparison.posterior.mcse, before)
+    error = np.where(blind & grid.columns_beyond(problem.posterior.values), error, 0)
+    # Terms that lack their rare large ones give a low mean and a low error together.
+    ratio = widened(ratio, 2 * error * (error > SKEWED_MCSE)).trusted_only(error < BLIND_MCSE)
+    return replace(comparison, ratio=ratio)
 
 
 def _audit(problem: Problem, comparison: Comparison, found: Conclusions) -> list[str]:

@@ -114,7 +114,7 @@ def assess_elements(
         # Where it turns under both laws, the pilots have weighed frames already.
         if layout.smooth and (slack > 1 or not all(first.turns)):
             yield on_paths(Effort(effort.target_mcse, effort.work), rng, True)
-        yield compare_counts(crowds, layout, problem.asked)
+        yield compare_counts(crowds, layout, problem.asked, first)
 
     for index, (layout, problem) in enumerate(zip(layouts, problems, strict=True)):
         if target_mcse is not None:

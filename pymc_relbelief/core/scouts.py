@@ -1,5 +1,7 @@
 """Look for a second mode where the hypothesis holds. The way from the draws leads to one only."""
 
+import itertools
+
 import numpy as np
 
 from pymc_relbelief.core.estimates import finite
@@ -10,6 +12,7 @@ THROWS = 128  # for each coordinate; a mode a fifth as wide as it is far takes a
 SCOUTS = 256, 1024  # the fewest and the most
 FOREIGN = 6.0  # standard deviations from the known points
 NEWTON_STEPS = 4
+MAX_KEPT = 3  # coordinates that are tried as the one which a mirror image keeps
 LOWER = 6.0  # nats below those points at which a scout still counts
 
 
@@ -60,10 +63,22 @@ def mirror_images(law: ScalarLaw, known: Array) -> Array:
     """
     own, values = law.relevant_coordinates, law.quantity(known)
     mirrored = 2 * np.median(law.draws.thinned(256), axis=0) - known
-    images = np.where(own, mirrored, known)
+    # A scale among the quantity's coordinates has moved far, and stays where it is.
+    moved = np.abs(np.median(mirrored - known, axis=0)) / law.draws.scale * own
+    kept = np.argsort(-np.nan_to_num(moved))[: min(own.sum(), MAX_KEPT)]
+    masks = [own, *(own & (np.arange(len(own)) != axis) for axis in kept if own.sum() > 1)]
+    options = [np.where(mask, mirrored, known) for mask in masks]
+    misses = [np.median(np.abs(law.quantity(each) - values)) for each in options]
     # A monotone quantity ends twice as far from its value as the draws are.
-    if not np.median(np.abs((law.quantity(images) - values) / (values - law.middle_values[1]))) < 1:
-        return known[:0]
+    near = np.less(misses, 0.6 * np.median(np.abs(values - law.middle_values[1])))
+    found = [_image(law, known, each, mirrored) for each in itertools.compress(options, near)]
+    found = [each for each in found if len(each)]
+    return max(found, key=lambda each: np.median(law.density.log(each)), default=known[:0])
+
+
+def _image(law: ScalarLaw, known: Array, images: Array, mirrored: Array) -> Array:
+    """Bring mirror images to the values of the known points; none if that leads back to those."""
+    own, values = law.relevant_coordinates, law.quantity(known)
     for _ in range(NEWTON_STEPS):
         found, gradients = law.quantity_gradient(images)
         steps = gradients * law.draws.scale**2

@@ -20,9 +20,9 @@ from pymc_relbelief.core.conditioning import (
     side_of,
 )
 from pymc_relbelief.core.counting import count
-from pymc_relbelief.core.coverage import covers
+from pymc_relbelief.core.coverage import covers, overflows
 from pymc_relbelief.core.crowd import CURVE_MCSE, NULL_MCSE, Crowd
-from pymc_relbelief.core.effort import BLIND_MCSE, MAX_SLACK, USABLE_MCSE, Effort
+from pymc_relbelief.core.effort import BLIND_MCSE, MAX_SLACK, SKEWED_MCSE, USABLE_MCSE, Effort
 from pymc_relbelief.core.estimates import Estimate, average
 from pymc_relbelief.core.families import Families
 from pymc_relbelief.core.grid import REMOTE, Grid
@@ -36,6 +36,7 @@ from pymc_relbelief.core.merging import (
     prefer,
     shadow_errors,
     tail_errors,
+    up_to_first_failure,
     widened,
     with_counts,
 )
@@ -51,7 +52,6 @@ ROUGH_VARIANCE = 2.0  # of the terms, with which ten thousand paths leave an err
 DOMINANT = np.log(5.0)  # a way to a bound that finds this much more mass is the only true one
 MAX_COPIES = 8  # of each draw, moved on by MCMC; pulling draws costs less than more of them
 MAX_MULTIPLIED = 1.5e6  # evaluations for the paths through all the draws: half a second
-SKEWED_MCSE = 0.04  # which no budget may exceed with such terms, beyond the draws
 CHECK_MCSE = 0.1, 0.02  # of counts that only check an estimate: by MCMC, and by cheap new draws
 ROUGH_CURVE = 0.1  # the error of a fifth of the curve's bulk, from which more draws are counted
 OVERLAP = 0.25  # of the prior's draws under the posterior, at which moving them gains nothing
@@ -194,6 +194,8 @@ class Side:
         """Widen the errors of the curve where its paths may lack rare, large terms."""
         assert isinstance(pilot.source, OnPaths)
         grid, paths = self.grid, pilot.source.paths
+        if self.law.relevant_coordinates.sum() > 1:
+            estimate = up_to_first_failure(estimate, grid, self._levels)
         if paths.valleys or not self._may_branch:
             return estimate
         doubt = shadow_errors(estimate, grid)
@@ -460,8 +462,12 @@ class Side:
         pilot = best_pilot(self.law, [source], Goal([column]), MAX_SLACK)
         if pilot is None or pilot.variance > MAX_AIMED_VARIANCE:
             return estimate
+        if overflows(source, self.grid.nearest(column, self._levels)):
+            return estimate
         self._chosen["point"] = source
-        return merged(estimate, self._refine(pilot), column)
+        # The inner lines were chosen for the hypothesis, and may be flat at other levels.
+        own = np.isin(np.arange(len(estimate.log)), self.grid.null_columns)
+        return merged(estimate, self._refine(pilot).where(own, estimate), column)
 
     def _towards_bound(self, column: int) -> Destination:
         law = self.families.bound_law

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pymc_relbelief.core.estimates import finite
 from pymc_relbelief.core.laws import Array, ScalarLaw
 from pymc_relbelief.core.support import approach, climb
 
@@ -140,8 +141,10 @@ def _valley_below(
     relevant = np.flatnonzero(law.relevant_coordinates)
     spread = points.std(axis=0) * law.density.continuous
     count = (30 if law.corners else 2) * len(relevant) + 8  # each shows one branch of a maximum
-    nearby = point + 1e-7 * spread * rng.normal(size=(count, len(point)))
-    gradients = np.nan_to_num(law.quantity_gradient(nearby)[1], posinf=0, neginf=0)
+    # Single axes show the directions in which the quantity grows far more slowly than in others.
+    moves = np.vstack([rng.normal(size=(count, len(point))), np.eye(len(point))[relevant]])
+    gradients = finite(law.quantity_gradient(point + 1e-7 * spread * moves)[1])
+    gradients = finite(gradients / np.linalg.norm(gradients, axis=1, keepdims=True))
     _, sizes, directions = np.linalg.svd(gradients, full_matrices=False)
     normals = directions[sizes > 1e-4 * sizes[0]]
     if not len(normals):
