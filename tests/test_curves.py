@@ -128,3 +128,28 @@ def test_offsets_and_units_change_nothing(offset, unit):
     row = assess(*fit, {"q": offset + unit * t.max()}, ref_vals=offset + unit * 0.3)
     exact = np.log(law.pdf(0.3) @ law.cdf(0.3)[::-1] / (2 * norm.pdf(0.3) * norm.cdf(0.3)))
     check_log_rb(row, exact)
+
+
+@pytest.mark.parametrize("corner", [-0.8, -0.5, 0.073])
+def test_a_corner_is_found_wherever_it_lies_in_a_panel(corner):
+    t, fit, law = normal_means(0.3, 0.2)
+    row = assess(*fit, {"q": pt.where(t > corner, 3, 1) * (t - corner)}, ref_vals=0.2)
+    at = corner + row["grid"].values / np.where(row["grid"] > 0, 3, 1)
+    check_curve(row, law.logpdf(at) - norm.logpdf(at))
+
+
+def test_a_corner_in_the_far_tail_of_an_element():
+    t, fit, law = normal_means(np.linspace(1.5, 2.5, 12), 0.4)
+    row = assess(*fit, {"q": pt.where(t > 0, t, t / 20)}, ref_vals=0.3).isel(quantity=11)
+    at = row["grid"].values * np.where(row["grid"] > 0, 1, 20)
+    check_curve(row, law.logpdf(at[:, None])[:, 11] - norm.logpdf(at))
+
+
+def test_a_region_that_ends_within_a_spike_at_the_hypothesis():
+    with pm.Model() as model:
+        pm.Normal("y", pm.NormalMixture("lam", [0.5, 0.5], 0, [0.003, 1]), 0.4, observed=0.8)
+    grid = np.linspace(-3, 4, 700_001)
+    mass = (norm.pdf(grid, 0, 0.003) + norm.pdf(grid)) * norm.pdf(0.8, grid, 0.4)
+    row = assess(exact_fit(lam=on_grid(grid, mass)), model, ref_vals=0, ci_prob=0.89)
+    ((low, high),) = row["region"].values[0]
+    assert mass[(grid > low) & (grid < high)].sum() / mass.sum() == pytest.approx(0.89, abs=0.003)

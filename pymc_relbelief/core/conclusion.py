@@ -238,6 +238,8 @@ def _estimate(
     if drop[0] > 2 * spread(drop) + 1e-4:
         distance, gain = _unseen(grid, fine, top)
         error = np.sqrt(fine.mcse[top] ** 2 + (heights[-1] - heights[0]) ** 2 + gain**2)
+        # RB may be higher where it is far less well known, as beside a pole.
+        error = max(error, ((fine.log_rb[0] + 2 * fine.mcse)[fine.known].max() - heights[0]) / 4)
         blur = max(spread(values), _rivals(grid, fine, top) / 4, distance)
         return float(values[0]), blur, float(heights[0]), float(error), "ok"
     if np.isnan(fine.ends[end]):

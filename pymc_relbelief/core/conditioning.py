@@ -40,6 +40,7 @@ COLUMN_COST = 100  # and for each column of a draw's terms
 COORDINATE_COST = 4  # and for each coordinate of a point
 DRAW_EVALUATIONS = 4e5  # about what a call affords; it matters only if the draws can take them
 PLAIN_EVALUATIONS = 60  # on a path along which all is smooth
+FLAT_DRAWS = 2000  # which miss a share of 0.003 once in 400 runs
 MAX_OVERRUN = 2.5
 MAX_COMBINATIONS = 1024
 
@@ -275,6 +276,9 @@ def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf
     pooled = isinstance(pilot.source, OnPaths) and pilot.source.paths.lattice
     fewest = REPLICATES if pooled or len(law.density.continuous) == 1 else effort.min_draws
     fewest = min(fewest, max(6 * BATCH_EVALUATIONS / evaluations, PILOT_DRAWS))
+    # A line that is flat in places leaves an event's other conditions to the draws.
+    flat = isinstance(pilot.source, OnPaths) and pilot.source.paths.is_partly_flat
+    fewest = min(FLAT_DRAWS, len(order)) if flat and len(law.density.continuous) > 1 else fewest
     affordable = max(effort.work / per_draw, fewest)
     utmost = usual = min(3 * max(affordable, fewest * effort.slack**0.5), len(order))
     if evaluations > 2 * PLAIN_EVALUATIONS or effort.turns:
@@ -287,7 +291,7 @@ def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf
             4096,
         )
     )
-    while sum(variances := goal.variances(terms)) > 1e-6:
+    while sum(variances := goal.variances(terms)) > 1e-6 or flat:
         hopeless = variances[0] > goal.key_weight * give_up**2 * utmost
         variance = variances[1] if hopeless else sum(variances)
         wanted = min(variance / effort.target_mcse**2, affordable)

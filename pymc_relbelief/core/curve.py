@@ -62,7 +62,7 @@ class FineCurve:
         if self.known.all():
             return 0.0
         close = ~self.known[1:] & (np.abs(self.log_rb[0, 1:] - threshold) < ROUGH)
-        return float(self.mass[0, 1:-1] @ close / 3)
+        return float(self.mass[0, 1:-1] @ close / 2)
 
     def stored(self, grid: Grid) -> Curve:
         """Thin the curve and put it on the quantity's own scale."""
@@ -101,6 +101,7 @@ class _Nodes:
     rows: Array  # replicates of log RB
     noise: Array
     log_density: Array  # of the posterior
+    crowded: Array  # for each interval: whether it is far narrower than the first ones
 
 
 def interpolate(
@@ -126,7 +127,7 @@ def interpolate(
     weights, doubt = cubics(at, rows[0], usable, noise)
     fine, density_weights = rows @ weights, weights
     # The density may jump where RB does not, and nodes have then been crowded there.
-    if turns or np.sort(widths)[2] < CROWDED * (grid.bulk[1] - grid.bulk[0]):
+    if turns or nodes.crowded.sum() > 2:
         density_weights = cubics(at, nodes.log_density, usable, noise)[0]
     log_density = nodes.log_density @ density_weights
 
@@ -214,7 +215,9 @@ def _nodes(grid: Grid, ratio: Estimate, posterior: Estimate, prior: Estimate) ->
     for index in np.flatnonzero(columns < grid.cells):  # a narrow cell in place of a density
         log_density[index] -= np.log(grid.edges[columns[index]] - grid.edges[columns[index] - 1])
     noise = np.where(usable, found.mcse, 0)
-    return _Nodes(span, grid.node_levels[span], usable, replicates(found), noise, log_density)
+    levels = grid.node_levels[span]
+    crowded = levels[1:] - levels[:-1] < CROWDED * (grid.bulk[1] - grid.bulk[0])
+    return _Nodes(span, levels, usable, replicates(found), noise, log_density, crowded)
 
 
 def _failures(
@@ -247,6 +250,10 @@ def _doubt(nodes: _Nodes, doubt: Array, misfit: Misfit, broken: Array, rough: bo
     nearby = np.maximum(*(own[s] * np.minimum(widths / spans[s], 1) ** 2 for s in NEIGHBOURS)) / 2
     gap = misfit.excess[1] - misfit.excess[0]
     unexplained = 1.5 * np.maximum(np.abs(gap) - misfit.chance, 0)
+    # A turn between nodes that were crowded there may be a pole, which goes on between them.
+    rises = np.concatenate([[0], np.diff(nodes.rows[0]) * ~broken * nodes.crowded, [0]])
+    cusps = np.sqrt(np.maximum(-rises[1:] * rises[:-1], 0))
+    nearby = np.maximum(nearby, np.maximum(cusps[1:], cusps[:-1]))
     bump = np.hypot(unexplained, nearby)[:, None] * 4 * STEPS * (1 - STEPS)
     signs = np.where((unexplained > own[1:-1])[:, None], gap[:, None], doubt)
     # No mass checks a steep interval, where a dip between two modes may be of any depth.

@@ -179,11 +179,13 @@ def _hides(panels: Panels, bent: Array, guards: AlongPaths) -> Array:
 
 
 def _past_range(level: Array, slim: Array, reach: Reach) -> Array:
-    """Mark the panels that lie beyond the range, and whose middle only leads further away."""
+    """Mark the panels that lie beyond the range, and whose bend only leads further away."""
     past = np.zeros(level.shape[1], bool)
     for side, end in ((-1, np.min(reach.low)), (1, np.max(reach.high))):
         outward = side * level
         peaked = (outward.argmin(axis=0) % DEGREE == 0) & (abs(outward.argmax(axis=0) - 3) < 2)
+        # Or it curves towards a pole past its end.
+        peaked |= np.diff(np.diff(outward, axis=0) / GAPS, axis=0).min(axis=0) > 0
         # From afar, a pole that changes sign looks the same. Beside a bound there is none.
         peaked &= slim | np.isfinite(reach.support.bound(side))
         past |= peaked & (outward.min(axis=0) > side * end)

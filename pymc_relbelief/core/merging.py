@@ -39,11 +39,11 @@ def merged(estimate: Estimate, moved: Estimate, column: int) -> Estimate:
     return estimate.improved_by(moved.trusted_only(~(estimate.trusted & denied)))
 
 
-def beside(found: Estimate, withdrawn: Estimate, column: int) -> Estimate:
+def beside(found: Estimate, withdrawn: Estimate, searched: list[int]) -> Estimate:
     """Allow for the mass of a first mode, which draws pulled to a second may have left."""
     differs = np.abs(_gap(withdrawn, found)) > MAX_DISAGREEMENT
     doubt = np.where(differs, np.exp(np.minimum(withdrawn.log - found.log, 0)), 0)
-    doubt[column] = 0  # it was searched
+    doubt[searched] = 0
     return widened(found, doubt)
 
 
@@ -57,11 +57,15 @@ def denies(first: Estimate, second: Estimate) -> bool:
     return bool(first.trusted[0] and _gap(first, second)[0] > MAX_DISAGREEMENT)
 
 
+def contradicted(estimate: Estimate, counted: Estimate) -> Array:
+    """Mark the columns at which counts deny an estimate."""
+    return estimate.trusted & counted.trusted & (np.abs(_gap(estimate, counted)) > MAX_FROM_COUNTS)
+
+
 def with_counts(estimate: Estimate, counted: Estimate) -> Estimate:
     """Take counts where they are clearly better or deny the estimate; all, if they often do."""
-    both = estimate.trusted & counted.trusted
-    denied = both & (np.abs(_gap(estimate, counted)) > MAX_FROM_COUNTS)
-    if denied.sum() > max(MAX_DENIED * both.sum(), 2):
+    denied = contradicted(estimate, counted)
+    if denied.sum() > max(MAX_DENIED * np.sum(estimate.trusted & counted.trusted), 2):
         denied = np.isfinite(counted.log)
     return counted.where(denied, prefer(estimate, counted))
 

@@ -21,6 +21,7 @@ TO_GAUSS = polynomial.polyvander(GAUSS_NODES, DEGREE) @ TO_POWERS
 LOG_GAPS = np.log(np.diff(NODES))[:, None]
 
 GOLDEN = (np.sqrt(5) - 1) / 2
+HAIR = 1e-9  # of a panel: a cut right on a level would let rounding give it to both sides
 JITTER = 0.12  # of the room beside a cut; the blind spots of a panel are a tenth as wide
 MASS_TOLERANCE = 4e-3  # interpolation error in a panel, times its share of the path's mass
 CURVE_TOLERANCE = 2e-2
@@ -129,7 +130,7 @@ def fit_panels(
     # But a corner of the level would not show so close to the end.
     target = focus[0] if len(focus) == 1 and not reach.turns else np.full(count, np.nan)
     shift = 2 * (target - probe_level[1]) / (probe_level[2] - probe_level[0]) - peak
-    shift = np.where(np.abs(shift) < half, shift, 0)
+    shift = np.where(np.abs(shift) < half, shift + HAIR * half, 0)
     cuts = np.stack([peak - 2 * half, peak + shift, peak + 2 * half])
     if landmarks is not None:
         heights, level = evaluate(path, np.nan_to_num(landmarks))
@@ -205,7 +206,8 @@ def fit_panels(
             log_met = np.fmax(log_met, np.fmax.reduce(floors, axis=1, keepdims=True))
             approaching |= (travel == 0) & (end_depth < reach.patience)
             # A level that runs off towards a bound may come back from it, as a distance does.
-            approaching |= np.isfinite(np.where(travel > 0, reach.support.high, reach.support.low))
+            bounded = np.isfinite(np.where(travel > 0, reach.support.high, reach.support.low))
+            approaching |= bounded & (end_depth < 3 * NEGLIGIBLE + reach.patience)
             approaching &= (
                 log_density[last, ends] - log_total[path[ends]] > log_met.min() - NEGLIGIBLE
             )
@@ -217,7 +219,7 @@ def fit_panels(
             break
         cut = (target[path] - level[0])[halves] / (level[-1] - level[0])[halves]
         cut = np.where(
-            (np.abs(cut - 0.5) < 0.499) & (level_error(level[:, halves]) < 1e-3), cut, 0.5
+            (np.abs(cut - 0.5) < 0.499) & (level_error(level[:, halves]) < 1e-3), cut + HAIR, 0.5
         )
         left, right = half[halves] * cut, half[halves] * (1 - cut)
         grown = np.maximum(np.abs(middle[grow] - peak[path[grow]]) + half[grow], half[grow])

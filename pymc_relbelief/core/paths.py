@@ -18,6 +18,7 @@ FITTING_DRAWS = 8000
 NUDGE = 1e-6  # standard deviations: short of most corners, and well above rounding
 MAX_NUDGED = 4  # lines in a frame, beyond which one gradient costs less than a nudge for each
 SHARPNESS = 8  # the power of the slope in a share: the best aligned line takes nearly all
+AMONG_DRAWS = 3.0  # deviations, within which every line passes some
 MAX_FAVOUR = 20.0  # nats, which make up for a slope a twelfth as large; tails may not be normal
 SHEET_STEP = 0.75  # standard deviations, at which a sum over a normal curve is exact to 1e-15
 SHEET_LINES = 24  # which span nine of them to each side
@@ -50,6 +51,11 @@ class Paths:
     def is_frame(self) -> bool:
         """Whether several lines through each draw share the space among them."""
         return self.per_draw > 1 and self.lattice is None
+
+    @property
+    def is_partly_flat(self) -> bool:
+        """Whether these are single lines that give masses but no density."""
+        return self.kind in ("axis", "regression", "gradient") and not self.usable
 
     def moves(self, positions: Array) -> Array:
         """Return the multiples of the step that lead to these positions, along a new last axis."""
@@ -124,7 +130,7 @@ class Bundle:
                 nearest(self.law, self.paths.valleys, self.points(path, positions)) == path % count
             )
         frames = self.steps.reshape(-1, count, self.steps.shape[1])
-        (slopes, nearness), done = np.zeros((2, count, len(path))), 0
+        (slopes, favour), done = np.zeros((2, count, len(path))), 0
         for points, (_, size) in self._chunks(path, positions[None]):
             part = slice(done, done := done + size)
             draw = path[part] // count
@@ -139,11 +145,12 @@ class Bundle:
                 away = points - self.paths.centre
                 slopes[:, part] *= (away @ frames[0].T / np.vecdot(frames[0], frames[0])).T
             elif self.paths.scores is not None:
-                nearness[:, part] = np.fmin(self.paths.scores(points).T ** 2 / 2, 1e9)
+                favour[:, part] = np.fmin(self.paths.scores(points).T ** 2 / 2, 1e9)
         self.glances += len(path) * (min(count, MAX_NUDGED) + 1)
         sizes = np.abs(np.nan_to_num(slopes, posinf=0, neginf=0)) + 1e-300
         weights = (sizes / sizes.max(axis=0)) ** SHARPNESS
-        weights *= np.exp(np.maximum(nearness - nearness.max(axis=0), -MAX_FAVOUR))
+        favour = np.maximum(favour, AMONG_DRAWS**2 / 2)
+        weights *= np.exp(np.maximum(favour - favour.max(axis=0), -MAX_FAVOUR))
         return weights[path % count, np.arange(len(path))] / weights.sum(axis=0)
 
     def landmarks(self) -> Array | None:

@@ -30,6 +30,7 @@ from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.merging import (
     beside,
+    contradicted,
     denies,
     merged,
     outward_errors,
@@ -380,12 +381,15 @@ class Side:
     def _with_counted_null(self, estimate: Estimate, column: int, always: bool = False) -> Estimate:
         """Count more draws at the hypothesis. A large error may also be an understated one."""
         enough = min(0.7 * self.effort.poor_mcse * self.effort.slack**0.5, USABLE_MCSE)
-        precise = estimate.is_within(column, enough)
+        precise, slack = estimate.is_within(column, enough), self.effort.slack**0.5
         if self.grid.bound_side or (precise and not always):
             return estimate
-        aim = CHECK_MCSE[bool(self.crowd.redraw)] if precise else NULL_MCSE
-        aim *= self.effort.slack**0.5
-        return self._with_counts(estimate, [column], aim)
+        if precise:  # counts that only confirm it would make a smooth curve jagged
+            aim = CHECK_MCSE[bool(self.crowd.redraw)] * slack
+            counted = self.crowd.estimate(self.grid, [column], aim)
+            if not contradicted(estimate, counted)[column]:
+                return estimate
+        return self._with_counts(estimate, [column], NULL_MCSE * slack)
 
     @property
     def _null_source(self) -> OnPaths | None:
@@ -546,7 +550,8 @@ class Side:
             self._unmixed = destination.branches
             return estimate
         self.methods.append("umbrella")
-        pulled = pulled if self.covered else beside(pulled, estimate, column)
+        if not self.covered:
+            pulled = beside(pulled, estimate, [column, *grid.limit_columns])
         return merged(estimate, pulled, column)
 
 

@@ -1,0 +1,77 @@
+"""Tails and bounds whose mass lies on a branch that the draws hardly lead to."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import special, stats
+from scipy.stats import norm
+
+import pymc_relbelief as rb
+from tests.fitting import assess, check_log_rb, container, exact_fit, normal_means
+
+
+def ratio_log_rb(at, law):
+    """Of t[0] / t[1], by quadrature over the denominator."""
+    below = np.linspace(-9, 9, 36_000)[:, None]
+    points = np.stack([at * below, below + 0 * at], axis=-1)
+    after, before = (
+        special.logsumexp(each.logpdf(points).sum(axis=-1), axis=0, b=abs(below))
+        for each in (law, norm)
+    )
+    return after - before
+
+
+@pytest.mark.parametrize(
+    ("y", "se", "at"),
+    [([2, -1.5], 0.2, 1), ([2.5, -1.5], 0.4, 1), ([1, -0.8], 0.3, 1), ([1, 0.3], 0.3, 900)],
+)
+def test_a_ratio_beyond_its_pole(y, se, at):
+    t, fit, law = normal_means(y, se)
+    row = assess(*fit, {"q": t[0] / t[1]}, ref_vals=at)
+    check_log_rb(row, ratio_log_rb(np.array([at]), law)[0], 0.04)
+    errors = abs(row["curve_log_rb"] - ratio_log_rb(row["grid"].values, law))
+    near = abs(row["grid"]) < 100  # further out the quadrature above is too coarse
+    assert not np.any(near & (errors > 5 * row["curve_log_rb_mcse"] + 0.003))
+
+
+def test_a_far_tail_of_a_fold_lies_on_both_sides():
+    """With an unknown noise the posterior is a Student t, whose two far tails are nearly equal."""
+    y = np.random.default_rng(0).normal(0.3, 1, 12)
+    with pm.Model() as model:
+        variance = pm.InverseGamma("variance", 3, 3)
+        mean = pm.Normal("mean", 0, variance**0.5)
+        pm.Normal("y", mean, variance**0.5, observed=y)
+    centre, shape, rate = y.sum() / 13, 9, 3 + (y @ y - y.sum() ** 2 / 13) / 2
+    rng = np.random.default_rng(1)
+    variances = rate / rng.gamma(shape, size=(4, 1000))
+    draws = {"variance": variances, "mean": rng.normal(centre, np.sqrt(variances / 13))}
+    row = assess(container(posterior=draws), model, {"q": abs(mean)}, ref_vals=40)
+    posterior = stats.t(2 * shape, centre, np.sqrt(rate / shape / 13))
+    check_log_rb(row, np.log(posterior.pdf([-40, 40]).mean() / stats.t.pdf(40, 6)), 0.06)
+
+
+def test_the_largest_gap_has_a_bound_behind_its_corners():
+    at = np.array([0.6, 0.3, 0.7])
+    with pm.Model() as model:
+        rate = pm.Beta("rate", 2, 2, shape=3)
+        pm.Binomial("y", 20, rate, observed=[11, 8, 15])
+    posterior = stats.beta([13, 10, 17], [11, 14, 7])
+    row = assess(exact_fit(rate=posterior), model, {"q": abs(rate - at).max()}, ref_vals=0)
+    check_log_rb(row, np.sum(posterior.logpdf(at) - stats.beta.logpdf(at, 2, 2)), 0.04)
+
+
+def test_a_distance_whose_elements_differ_in_scale():
+    t, fit, law = normal_means([0.5, -0.2, 0.9], 0.5)
+    row = assess(*fit, {"q": t * np.array([1, 0.03, 30])}, rb.concentration)
+    check_log_rb(row, np.sum(law.logpdf(0) - norm.logpdf(0)), 0.04)
+    with pytest.raises(ValueError, match="differ in posterior spread"):
+        assess(*fit, {"q": t * np.array([1, 1e-3, 1e3])}, rb.concentration)
+
+
+def test_draws_alone_cannot_reach_the_limit_of_such_a_distance():
+    rng, scales = np.random.default_rng(0), np.array([1, 100])
+    after, before = rng.normal(size=(2, 4, 1000, 2)) * scales
+    idata = container(posterior={"lam": after / 2}, prior={"lam": before})
+    with pytest.raises(ValueError, match="differ in posterior spread"):
+        assess(idata, None, function=rb.concentration)
+    assert assess(idata, None, function=rb.concentration, delta=20)["status"] == "ok"

@@ -1,0 +1,102 @@
+"""Counts of draws and panels along lines, in NumPy alone against closed forms."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from pymc_relbelief.core.counting import window_densities
+from pymc_relbelief.core.crossings import level_points
+from pymc_relbelief.core.estimates import REPLICATES, Estimate
+from pymc_relbelief.core.laws import Density, Draws
+from pymc_relbelief.core.levels import resolve_levels
+from pymc_relbelief.core.merging import beside, merged, with_counts
+from pymc_relbelief.core.panels import Reach, fit_panels
+from pymc_relbelief.core.sampler import multiply
+
+LINES = 400
+
+
+@pytest.fixture(autouse=True)
+def quiet():
+    with np.errstate(all="ignore"):
+        yield
+
+
+def crossings(level, at, **options):
+    """Return where lines with a standard normal density meet one level."""
+    edges = np.array([at])
+    reach = Reach(at, at, edges[:, None], edges=edges, **options)
+    panels = fit_panels(lambda path, t: (-(t**2) / 2, level(path, t)), LINES, reach)
+    return level_points(resolve_levels(panels, level, reach), LINES, edges)
+
+
+@pytest.mark.parametrize(
+    ("shape", "at", "expected"),
+    [(lambda gap: 0.1 / gap, 3000.0, 1), (lambda gap: 2 * np.log(abs(gap)), -16.0, 2)],
+)
+def test_a_pole_is_followed_to_a_level_that_no_node_is_near(shape, at, expected):
+    poles, slopes = np.random.default_rng(0).normal(size=(2, LINES))
+    found = crossings(lambda path, t: shape(t - poles[path]) + slopes[path] * t / 2, at)
+    near = abs(found.position - poles[found.path]) < 0.01
+    assert np.mean(np.bincount(found.path[near], minlength=LINES) == expected) > 0.98
+
+
+def test_no_place_of_a_corner_hides_it():
+    corners = np.linspace(-4, 4, LINES)
+
+    def level(path, t):
+        return np.where(t > corners[path], 3, 1) * (t - corners[path])
+
+    found = crossings(level, -0.1, turns=False, corners=True)
+    exact = stats.norm.logpdf(corners[found.path] - 0.1)
+    assert len(found.path) == LINES and abs(found.log_density - exact).max() < 0.01
+
+
+@pytest.mark.parametrize("law", [stats.norm(), stats.laplace(), stats.t(2), stats.uniform(-2, 4)])
+def test_the_errors_of_counted_densities_cover_the_truth(law):
+    rng, at = np.random.default_rng(0), law.ppf(np.linspace(0.01, 0.99, 15))
+    found = [window_densities(law.rvs(30_000, random_state=rng), at) for _ in range(20)]
+    scores = np.concatenate([((e.log - law.logpdf(at)) / e.mcse)[e.trusted] for e in found])
+    assert len(scores) > 280 and np.mean(abs(scores) < 2) > 0.92 and abs(scores).max() < 5
+    assert np.median([each.mcse for each in found]) < 0.04
+
+
+def test_more_draws_keep_the_shares_of_modes_and_mix_them():
+    shares, rng = np.array([0.8, 0.2]), np.random.default_rng(0)
+
+    def log_and_gradient(points):
+        gaps = points[..., None] - [-8, 8]
+        parts = shares * np.exp(-(gaps**2) / 2)
+        return np.log(parts.sum(-1)).sum(-1), -(parts * gaps).sum(-1) / parts.sum(-1)
+
+    marks = np.repeat([0, 1], 2), np.tile([-8.0, 8.0], 2)
+    density = Density(
+        lambda at: log_and_gradient(at)[0], log_and_gradient, np.ones(2, bool), 1, landmarks=marks
+    )
+    starts = rng.choice([-8, 8], (4000, 2), p=shares) + rng.normal(size=(4000, 2))
+    upper = multiply(density, Draws(starts, 4), 16, rng).points.reshape(4000, 16, 2) > 0
+    assert abs(upper.all(axis=2).mean() - 0.04) < 4 * np.sqrt(0.04 / 4000)
+    assert np.mean(upper[:, 0] != upper[:, -1]) > 0.25  # independent draws would give 0.32
+
+
+def estimate(log, mcse, trusted=True):
+    log, mcse, trusted = np.broadcast_arrays(np.array(log, float), mcse, trusted)
+    return Estimate(log, mcse, np.zeros((REPLICATES, len(log))), trusted)
+
+
+def test_at_the_hypothesis_the_route_that_finds_more_mass_wins():
+    own = estimate([0, 0, 0], [0.05, 0.05, 0.2])
+    assert list(merged(own, estimate([2, 2, 2], 0.01), 0).log) == [2, 0, 2]
+    assert list(merged(own, estimate([-2, -2, -2], 0.01), 0).log) == [0, 0, 0]
+
+
+def test_counts_overrule_precise_paths_only_where_they_deny_them():
+    found = with_counts(
+        estimate([0, 0, 0], 0.001), estimate([0.1, 0.5, 0.5], 0.05, [True, True, False])
+    )
+    assert list(found.log) == [0, 0.5, 0]
+
+
+def test_a_second_mode_is_trusted_only_where_it_dwarfs_the_first():
+    found = beside(estimate([-5, -5, -5], 0.01), estimate([-30, -20, -1], 0.01, False), [0])
+    assert list(found.trusted) == [True, True, False]
