@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.stats import norm
 
 from benchmarks import generated
-from pymc_relbelief.core import conditioning, scheduling
+from pymc_relbelief.core import conditioning, scheduling, side
 from pymc_relbelief.core.diagnostics import convergence
 from pymc_relbelief.core.verdict import Checks, statuses
 from pymc_relbelief.results.statuses import STATUSES
@@ -44,6 +44,8 @@ def spoil(monkeypatch, frames_too):
 def test_a_failed_audit_leads_to_another_route(monkeypatch, frames_too, method):
     t, fit, law = normal_means([0.5, 0.2], 0.3)
     spoil(monkeypatch, frames_too)
+    # Or the frames would mend themselves by counts, and the last route would not be reached.
+    monkeypatch.setattr(side.Side, "_with_counted_null", lambda _, estimate, *a, **k: estimate)
     row = assess(*fit, {"sum": t.sum()}, ref_vals=0.5)
     exact = norm.logpdf(0.5, law.mean().sum(), law.var().sum() ** 0.5) - norm.logpdf(0.5, 0, 2**0.5)
     check_log_rb(row, exact, 0.05)

@@ -209,8 +209,12 @@ def _strength(
         thresholds, bias = ranking.low[:, np.argmin(np.abs(values - question.hypothesis.low))], 0
     rows = ranking.mass_below(thresholds)
     unknown = min(unresolved.sum(), ceiling) / 2
-    relative = null.mcse[0] * rows[0] if rows[0] < 0.01 else 0
-    error = math.hypot(max(spread(rows), relative), unknown, ranking.shifted(thresholds[0], bias))
+    least = null.mcse[0] * rows[0] if rows[0] < 0.01 else 0
+    # The replicates may all agree on the order of two values that differ by three errors.
+    leads = ranking.low[:, : len(values)] - thresholds[:, None]
+    close = leads[0] ** 2 < 3.5**2 * mean_square(leads[1:-1] - leads[0])
+    least = max(least, ranking.mass[0, : len(values)][close].max(initial=0) / 4.5)
+    error = math.hypot(max(spread(rows), least), unknown, ranking.shifted(thresholds[0], bias))
     return float(min(rows[0], ceiling)), float(max(error, 1e-9 * rows[0]))
 
 

@@ -136,7 +136,7 @@ def interpolate(
     held, rises = between[0, 1:-1], nodes.log_density[1:] - nodes.log_density[:-1]
     misfit = intervals.misfit(np.array([log_density, log_density - fine[0]]), rises, paired, noise)
     rough = turns or len(grid.gap_columns) > 0
-    broken, plain = _failures(nodes, weights, doubt, misfit, rough)
+    broken, plain = _failures(nodes, weights, doubt, misfit, rough, turns)
     fine[-1, :-1] = fine[0, :-1] + _doubt(nodes, doubt, misfit, broken, rough).ravel() + SAG
     mcse = np.sqrt(mean_square(fine[1:-1] - fine[0]))
     mcse = np.hypot(np.maximum(np.interp(levels, at, nodes.noise), mcse), fine[-1] - fine[0])
@@ -221,7 +221,7 @@ def _nodes(grid: Grid, ratio: Estimate, posterior: Estimate, prior: Estimate) ->
 
 
 def _failures(
-    nodes: _Nodes, weights: Array, doubt: Array, misfit: Misfit, rough: bool
+    nodes: _Nodes, weights: Array, doubt: Array, misfit: Misfit, rough: bool, turns: bool
 ) -> tuple[Array, Array]:
     """Mark the intervals whose cubics fail, and those of them that plainly do."""
     noise = np.maximum(nodes.noise[1:], nodes.noise[:-1])
@@ -236,7 +236,7 @@ def _failures(
     rises = np.abs(nodes.rows[0, 1:] - nodes.rows[0, :-1])
     error = np.maximum(error, 0) - (MISFIT[0] / 2 if rough else MISFIT[0] + MISFIT[1] * rises)
     lost = ~(nodes.usable[1:] & nodes.usable[:-1]) | misfit.aliased
-    lost |= rough & (rises > PLUNGE)
+    lost |= turns & (rises > PLUNGE)
     # Skewed noise now and then passes for structure, which more nodes would not mend.
     return lost | (error > 0), lost | (error > 4 * noise)
 
@@ -250,9 +250,12 @@ def _doubt(nodes: _Nodes, doubt: Array, misfit: Misfit, broken: Array, rough: bo
     nearby = np.maximum(*(own[s] * np.minimum(widths / spans[s], 1) ** 2 for s in NEIGHBOURS)) / 2
     gap = misfit.excess[1] - misfit.excess[0]
     unexplained = 1.5 * np.maximum(np.abs(gap) - misfit.chance, 0)
-    # A turn between nodes that were crowded there may be a pole, which goes on between them.
-    rises = np.concatenate([[0], np.diff(nodes.rows[0]) * ~broken * nodes.crowded, [0]])
-    cusps = np.sqrt(np.maximum(-rises[1:] * rises[:-1], 0))
+    # Where RB and the prior both turn at crowded nodes, a pole may go on between them.
+    logs = np.array([nodes.rows[0], nodes.log_density - nodes.rows[0]])
+    rises = (logs[:, 1:] - logs[:, :-1]) * (nodes.crowded & ~broken)
+    cusps = np.concatenate(
+        [[0], np.maximum(-rises[:, 1:] * rises[:, :-1], 0).min(axis=0) ** 0.5, [0]]
+    )
     nearby = np.maximum(nearby, np.maximum(cusps[1:], cusps[:-1]))
     bump = np.hypot(unexplained, nearby)[:, None] * 4 * STEPS * (1 - STEPS)
     signs = np.where((unexplained > own[1:-1])[:, None], gap[:, None], doubt)

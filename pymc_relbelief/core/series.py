@@ -21,7 +21,6 @@ EXACT = 0.3  # the chance that the unshrunk degrees are all there is
 REPAIRS = ((5.0, 5.6), (1.5, 5.6), (0.01, 2.8))
 SPARSE = 30.0  # over the root of the count, it raises that deviance
 BEND_FILLED = 0.7  # an unfinished series lifts a trough by this share of its bend across a bin
-SHARP_BEND = 0.1  # nats over a bin; a normal density bends by 0.02
 DEPTH_DOUBT = 0.045  # the error that any series has there, as a share of the trough's depth
 
 
@@ -118,7 +117,6 @@ def smooth(histogram: Histogram, candidates: Candidates, edges: Array) -> Smooth
 
     repair, local_bias = _repair(counts, np.exp(log[:, :bins] + exposure), inflation, unfinished)
     filling, doubt = _trough(histogram, log[:, :bins] + repair, unfinished)
-    doubt += _sharp_features(histogram, log[:, :bins] + repair)
     repair, local_bias = repair - filling, local_bias + doubt
     repair, local_bias = _extend(np.stack([repair, local_bias]), histogram.bounds, edges)
     log = log + repair
@@ -262,19 +260,6 @@ def _trough(histogram: Histogram, log: Array, unfinished: Array) -> tuple[Array,
     bend = np.clip(histogram.rise(histogram.rise(log) / widths) * widths, 0, 2)
     filling = BEND_FILLED * unfinished[:, None] * bend * np.minimum(depth, 1)
     return filling, filling**2 + (DEPTH_DOUBT * depth) ** 2
-
-
-def _sharp_features(histogram: Histogram, log: Array) -> Array:
-    """Return the variance beside a spike or a jump, where only the nearest counts can be trusted.
-
-    RB tends to bend where the densities do, though its series stays smooth.
-    """
-    widths = np.diff(histogram.bounds)
-    # A heavy tail bends gently across its wide bins, and a normal peak the other way.
-    bend = np.abs(histogram.rise(histogram.rise(log) / widths) * widths)
-    sharp = np.clip(bend / SHARP_BEND - 1, 0, 1) * (histogram.counts > SPARSE)
-    near = np.minimum(sharp @ _kernel(len(widths[0]), 2.0), 1)
-    return near * histogram.inflation[:, None] / np.maximum(histogram.rough, SPARSE)
 
 
 def _extend(at_bins: Array, bounds: Array, edges: Array) -> Array:
