@@ -202,7 +202,7 @@ def _nodes(grid: Grid, ratio: Estimate, posterior: Estimate, prior: Estimate) ->
     usable = found.trusted & (found.mcse < MAX_MCSE) & (np.abs(found.log) < -NONE)
     if usable.sum() < 6:
         return None
-    first, last = usable.argmax(), len(usable) - 1 - usable[::-1].argmax()
+    first, last = usable.nonzero()[0][[0, -1]]
     if first or last + 1 < len(usable):
         masses = np.where(prior.trusted[: grid.cells], np.exp(posterior.log[: grid.cells]), 0)
         masses[grid.item_columns[grid.item_columns < grid.cells]] = 0

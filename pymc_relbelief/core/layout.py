@@ -14,7 +14,7 @@ MAX_ATOMS = 2000
 MAX_UNVISITED_ATOMS = 200
 NEAR_BOUND = 1e-4  # of the draws' range: how far short the search for a bound may stop
 SPIKE_RANKS = np.array([-16, -4, -1, 0, 1, 4, 16])  # in four hundredths of the prior's draws
-WALL_RANKS = np.array([0, 200, 800])
+WALL_RANKS = np.array([0, 200, 800])  # draws from the extreme one, whose spans are good to 7%
 SHARP = 1.5  # the inner density over the outer; chance gives 1.3, and a logarithmic pole 1.9
 ROUNDING = 1e-14  # a few dozen roundings, as on the diagonal of a correlation matrix
 

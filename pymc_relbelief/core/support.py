@@ -9,7 +9,7 @@ from scipy import optimize, special
 from pymc_relbelief.core.laws import Array, Law, ScalarLaw
 
 LEVEL_LIMIT = 745.0  # the log of the smallest float
-OVERSHOOT = 1.1
+OVERSHOOT = 1.1  # of the step that a straight quantity would need
 MAX_APPROACHES = 600  # each gains a digit on one of a maximum's branches
 
 
