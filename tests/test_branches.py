@@ -75,3 +75,12 @@ def test_draws_alone_cannot_reach_the_limit_of_such_a_distance():
     with pytest.raises(ValueError, match="differ in posterior spread"):
         assess(idata, None, function=rb.concentration)
     assert assess(idata, None, function=rb.concentration, delta=20)["status"] == "ok"
+
+
+def test_the_far_tail_of_a_ratio_as_an_event():
+    t, fit, law = normal_means([1, 0.3], 0.3)
+    row = assess(*fit, {"q": t[0] / t[1] > 2000})
+    # So near the pole, the denominator's density is constant.
+    mean, sd = law.mean(), law.std()
+    size = stats.foldnorm(mean[0] / sd[0], scale=sd[0]).mean()
+    check_log_rb(row, np.log(size * norm.pdf(0, mean[1], sd[1]) * np.pi), 0.05)

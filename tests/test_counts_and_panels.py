@@ -100,3 +100,9 @@ def test_counts_overrule_precise_paths_only_where_they_deny_them():
 def test_a_second_mode_is_trusted_only_where_it_dwarfs_the_first():
     found = beside(estimate([-5, -5, -5], 0.01), estimate([-30, -20, -1], 0.01, False), [0])
     assert list(found.trusted) == [True, True, False]
+
+
+def test_an_error_of_quadrature_is_not_passed_on_to_other_entries():
+    noise = np.resize([1.0, -1.0], REPLICATES)[:, None] * [1e-5, 0.1]
+    own = Estimate(np.zeros(2), np.array([0.01, 0.1]), noise, np.ones(2, bool))
+    assert abs(own.corrected_by(0, estimate([0.001], 0.001)).log[1]) < 0.001

@@ -99,7 +99,9 @@ class Estimate:
         """Replace one entry, and move the others as far as their errors go with its error."""
         own, place = self.noise[:, column], np.arange(len(self.log)) == column
         # An entry that cannot be trusted says nothing of the others' errors.
-        slopes = finite(own @ self.noise / (own @ own)) * self.trusted[column]
+        # Nor does one whose error is mostly from quadrature, which its replicates do not carry.
+        variance = max(own @ own, len(own) * self.mcse[column] ** 2 / 4)
+        slopes = finite(own @ self.noise / variance) * self.trusted[column]
         noise = self.noise + (better.noise[:, 0] - own)[:, None] * slopes
         left = mean_square(noise)
         # So few replicates overstate the gain, most of all where one of them dominates.

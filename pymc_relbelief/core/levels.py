@@ -132,7 +132,8 @@ def _worth_splitting(
     pole = overlapping & (largest > np.abs(level).max(axis=0))
     pole &= ~reach.overlaps(panels.path, level, level).any(axis=0)
     # With a whole curve's range between its two sides, a pole cannot be a steep crossing.
-    wide = reach.edges is not None and len(reach.edges) > 8
+    # The mass beside it still matters to a hypothesis that takes in a whole tail.
+    wide = reach.edges is not None and len(reach.edges) > 8 and not reach.tails
     return (
         crossing
         & ~((jump | pole) & narrow | pole & wide & slim)
