@@ -6,15 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_relbelief.core.belief import Question
-from pymc_relbelief.core.conclusion import Comparison, Conclusions, conclude
+from pymc_relbelief.core.comparison import Comparison
+from pymc_relbelief.core.conclusion import Conclusions, conclude
 from pymc_relbelief.core.crowd import Crowd
-from pymc_relbelief.core.curve import MAX_REGRIDS, divided, interpolate
+from pymc_relbelief.core.curve import MAX_REGRIDS, divided
 from pymc_relbelief.core.effort import MAX_SLACK, USABLE_MCSE, Effort
 from pymc_relbelief.core.estimates import Estimate, effective_size
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import ScalarLaw
 from pymc_relbelief.core.layout import Layout, check_prior_mass
 from pymc_relbelief.core.merging import denies
+from pymc_relbelief.core.nodes import find_span
 from pymc_relbelief.core.side import Side
 from pymc_relbelief.core.terrain import Terrain
 
@@ -125,7 +127,7 @@ def assess(
         after, before = estimates(False)
     comparison = finished(after, before)
     # A prior that is far from the posterior shows the curve only once its draws are pulled.
-    if "umbrella" in prior.methods and not interpolate(grid, after.over(before), after, before):
+    if "umbrella" in prior.methods and not find_span(compared(after, before)):
         for _ in range(MAX_LATE_REGRIDS):
             if not (better := regridded(comparison)):
                 break

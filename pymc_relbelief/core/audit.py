@@ -23,8 +23,8 @@ def audit(estimate: Estimate, log_excess: Array | float, grid: Grid, draws: Samp
 
     `log_excess` is the log of the implied over the estimated mass of each cell.
     """
-    size, levels = len(draws.values), grid.support.level(draws.values)
-    below = np.concatenate([[0], np.sort(levels).searchsorted(grid.edges), [size]])
+    size, ordered = len(draws.values), grid.support.level(draws.ordered)
+    below = np.concatenate([[0], ordered.searchsorted(grid.edges), [size]])
     counts, cells = below[1:] - below[:-1], estimate[: grid.cells]
     claimed = np.where(cells.trusted, np.exp(cells.log + log_excess), 0)
     starts, stops = _windows(grid.cells)
@@ -50,6 +50,7 @@ def audit(estimate: Estimate, log_excess: Array | float, grid: Grid, draws: Samp
     deviance, due = _deviance(seen, mass, error, size)
     if deviance.max() <= MAX_DEVIANCE:
         return "agrees"
+    levels = grid.support.level(draws.values)
     failed, places = [], np.searchsorted(grid.edges, levels, side="right")
     # A count of none has no autocorrelation of its own to go by.
     overall = effective_size(special.expit(levels), draws.chains)

@@ -1,16 +1,19 @@
 """Draw every conclusion from one pair of estimates, so that they agree with one another."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from pymc_relbelief.core.belief import Curve, Evidence, Inferences, Question, Region
+from pymc_relbelief.core.comparison import Comparison
 from pymc_relbelief.core.cubics import SUBCELLS
-from pymc_relbelief.core.curve import FineCurve, interpolate, peak, replicates, spread
+from pymc_relbelief.core.curve import FineCurve, peak, replicates, spread
 from pymc_relbelief.core.estimates import Estimate, mean_square
 from pymc_relbelief.core.evidence import weigh
 from pymc_relbelief.core.grid import Grid
+from pymc_relbelief.core.interpolation import interpolate
 from pymc_relbelief.core.laws import Array
 from pymc_relbelief.core.ranking import TIE, Ranking, curve_pieces, join, runs, without
 
@@ -18,26 +21,6 @@ MAX_UNRESOLVED = 0.05  # posterior mass without an RB, beyond which nothing is r
 FLAT_ERRORS = 3.5  # the largest of a few dozen errors of a curve that is flat
 QUADRATURE_ERROR = 3e-4
 FLAT_BAND = 0.15  # nats within which log RB must be known to lie before it is called flat
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The prior and the posterior on one grid."""
-
-    grid: Grid
-    posterior: Estimate
-    prior: Estimate
-    ratio: Estimate
-    effective_draws: tuple[float, float]  # of the posterior and the prior
-    method: str
-    covered: bool  # whether every search for mass that the paths miss ran, and left none
-    from_draws: bool = False  # whether it rests on no density
-    prior_draws_needed: int = 0
-    fixed_grid: bool = False  # whether another route would refine its grid
-    pilot: bool = False  # whether it rests on the first few paths
-    # Whether the quantity was seen to turn or branch, under the posterior and under the prior.
-    turns: tuple[bool, bool] = (False, False)
-    corners: bool = False  # whether its formula has branches, even if it is monotone
 
 
 @dataclass(frozen=True)
@@ -58,10 +41,19 @@ class Conclusions:
 
 def conclude(comparison: Comparison, question: Question) -> Conclusions:
     """Return the evidence, the curve, and what follows from ranking values by their RB."""
+    return conclude_all([comparison], [question])[0]
+
+
+def conclude_all(
+    comparisons: Sequence[Comparison], questions: Sequence[Question]
+) -> list[Conclusions]:
+    """Conclude from several comparisons, which takes less time than from each by itself."""
+    return list(map(_conclude, comparisons, questions, interpolate(comparisons)))
+
+
+def _conclude(comparison: Comparison, question: Question, fine: FineCurve | None) -> Conclusions:
     grid, ratio, posterior = comparison.grid, comparison.ratio, comparison.posterior
     evidence, null = weigh(grid, ratio, posterior, comparison.prior, comparison.effective_draws)
-    turns, pilot = any(comparison.turns) or comparison.corners, comparison.pilot
-    fine = interpolate(grid, ratio, posterior, comparison.prior, turns, pilot)
     items = ratio[grid.item_columns]
     resolved = not question.hypothesis or not np.isnan(evidence.log_bf)
     regions = tuple(Region() for _ in question.ci_probs)
@@ -210,10 +202,10 @@ def _strength(
     rows = ranking.mass_below(thresholds)
     unknown = min(unresolved.sum(), ceiling) / 2
     least = null.mcse[0] * rows[0] if rows[0] < 0.01 else 0
-    # The replicates may all agree on the order of two values that differ by three errors.
-    leads = ranking.low[:, : len(values)] - thresholds[:, None]
-    close = leads[0] ** 2 < 3.5**2 * mean_square(leads[1:-1] - leads[0])
-    least = max(least, ranking.mass[0, : len(values)][close].max(initial=0) / 4.5)
+    if len(values):  # the replicates may all agree on the order of two that differ by three errors
+        leads = ranking.low[:, : len(values)] - thresholds[:, None]
+        close = leads[0] ** 2 < 3.5**2 * mean_square(leads[1:-1] - leads[0])
+        least = max(least, ranking.mass[0, : len(values)][close].max(initial=0) / 4.5)
     error = math.hypot(max(spread(rows), least), unknown, ranking.shifted(thresholds[0], bias))
     return float(min(rows[0], ceiling)), float(max(error, 1e-9 * rows[0]))
 
@@ -263,16 +255,17 @@ def _rivals(grid: Grid, fine: FineCurve, top: int) -> float:
 
     Replicates of a rough curve cling to the bump that noise made, and understate this.
     """
-    drops = fine.log_rb[:, [top]] - fine.log_rb
-    error = np.sqrt(mean_square(drops[1:-1] - drops[0]))
+    drops, noise = fine.log_rb[0, top] - fine.log_rb[0], fine.log_rb[1:-1] - fine.log_rb[0]
+    noise -= noise[:, [top]]
+    error = np.sqrt(mean_square(noise))
     # A point whose error is mostly not in the replicates is as uncertain beside any other.
     own = np.maximum(fine.mcse - 3 * np.sort(fine.mcse[fine.known])[fine.known.sum() // 2], 0)
     error = np.maximum(error, np.maximum(own, own[top]))
     summits = np.zeros(len(error), bool)
-    summits[1:-1] = (drops[0, 1:-1] < drops[0, :-2]) & (drops[0, 1:-1] < drops[0, 2:])
+    summits[1:-1] = (drops[1:-1] < drops[:-2]) & (drops[1:-1] < drops[2:])
     error = np.where(summits, 1.75 * np.hypot(error, np.minimum(fine.mcse, 0.005)), error)
     values = grid.support.value(fine.levels)
-    return float(np.abs(values[drops[0] <= 2 * error] - values[top]).max())
+    return float(np.abs(values[drops <= 2 * error] - values[top]).max())
 
 
 def _unseen(grid: Grid, fine: FineCurve, top: int) -> tuple[float, float]:

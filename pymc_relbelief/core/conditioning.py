@@ -64,7 +64,7 @@ class OnPaths:
         bundle = self.paths.through(self.law, rows, grid.support)
         panels = self._panels(bundle, grid.edges[reached], focus, grid.null_cells is not None)
         shares = bundle.shares if self.paths.is_frame else None
-        terms = conditional_terms(panels, len(rows), grid.edges, self.paths.per_draw, shares)
+        (terms,) = conditional_terms(panels, len(rows), [grid.edges], self.paths.per_draw, shares)
         terms = terms.with_sums(grid.null_groups)
         bounded = np.append(reached, reached[-1]) & np.append(reached[0], reached)
         terms.values[:, np.flatnonzero(~np.append(bounded, reached))] = 0

@@ -4,6 +4,7 @@ Counts are noisier than conditional laws, but no shape of the quantity or the de
 """
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -20,11 +21,9 @@ MAX_MCSE = 0.35
 
 def count(values: Array, chains: int, grid: Grid) -> Estimate:
     """Estimate the cells' masses by the shares of the draws that fall in them."""
-    cells = np.searchsorted(grid.edges, grid.support.level(values), side="right")
-    batches = np.arange(len(values)) * REPLICATES // len(values)
-    width = 2 * grid.cells - 1
-    counts: Array = np.bincount(batches * width + cells, minlength=REPLICATES * width)
-    counts = counts.reshape(REPLICATES, width).astype(float)
+    levels, width = grid.support.level(values), 2 * grid.cells - 1
+    counts = np.zeros((REPLICATES, width))
+    counts[:, : grid.cells] = np.diff(_counts_below(levels, np.r_[-np.inf, grid.edges, np.inf]))
     counts = np.hstack([counts, counts @ grid.null_groups.T])
     total = counts.sum(axis=0)
     shares = counts / counts.sum(axis=1, where=np.arange(len(total)) < width, keepdims=True)
@@ -33,7 +32,8 @@ def count(values: Array, chains: int, grid: Grid) -> Estimate:
     binomial = np.sqrt((1 - mean + 1 / len(values)) / total)
     mcse = np.maximum(np.sqrt(np.mean(noise**2, axis=0)), binomial) if chains else binomial
     if grid.null_cells is not None and chains:
-        size = effective_size(grid.null_cells[cells].astype(float), chains)
+        inside = grid.null_cells[grid.edges.searchsorted(levels, side="right")]
+        size = effective_size(inside.astype(float), chains)
         mcse[-2:] = binomial[-2:] * np.sqrt(len(values) / size)
     trusted = (total >= MIN_EFFECTIVE_TERMS / 2) & (mcse < MAX_MCSE)
     return Estimate(np.log(mean), mcse, noise, trusted)
@@ -97,14 +97,17 @@ def counted_limit(posterior: Samples, prior: Samples, grid: Grid, power: float) 
     return _widest_sound(np.log(after / before), binomial, 1.0)
 
 
+def _counts_below(levels: Array, ends: Array) -> Array:
+    """Return the number of draws below each end, for each batch of consecutive draws."""
+    cuts = np.arange(REPLICATES + 1) * len(levels) // REPLICATES
+    return np.array([np.sort(levels[a:b]).searchsorted(ends) for a, b in pairwise(cuts.tolist())])
+
+
 def _shares_below(levels: Array, ends: Array) -> Array:
     """Return the share of the draws below each end: of all, then with each batch left out."""
-    batches = np.array_split(levels, REPLICATES)
-    counts = np.array(
-        [np.zeros(ends.shape), *(np.sort(batch).searchsorted(ends) for batch in batches)]
-    )
-    sizes = len(levels) - np.array([0, *map(len, batches)])
-    return ((counts.sum(axis=0) - counts).T / sizes).T
+    counts = np.concatenate([[np.zeros(ends.shape)], _counts_below(levels, ends)])
+    sizes = np.diff(np.arange(REPLICATES + 1) * len(levels) // REPLICATES, prepend=0)
+    return ((counts.sum(axis=0) - counts).T / (len(levels) - sizes)).T
 
 
 def _widest_sound(log: Array, least: Array, bias: float, kinks: Array | None = None) -> Estimate:

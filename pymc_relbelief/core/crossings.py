@@ -1,6 +1,6 @@
 """The conditional law of a quantity on each path: masses of cells and densities at their edges."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -48,22 +48,37 @@ class LevelPoints:
         return table
 
 
-def find_crossings(panels: Panels, edges: Array) -> Crossings:
-    """Find every point at which a panel's level equals one of the ascending edges."""
+def find_crossings(panels: Panels, edges: Sequence[Array], paths: int) -> Crossings:
+    """Find every point at which a panel's level equals one of its path's edges.
+
+    Each set of ascending `edges` belongs to that many consecutive paths, whose panels are
+    consecutive too. The sets are numbered end to end, with one number left out after each.
+    """
     falling = panels.level[0] > panels.level[-1]
     level = np.where(falling, panels.level[::-1], panels.level)
-    first = np.searchsorted(edges, level[0], side="right")
-    crossed = np.searchsorted(edges, level[-1], side="right") - first
+    ends = np.split(level[[0, -1]], panels.path.searchsorted(paths * np.arange(1, len(edges))), 1)
+    first, last = np.hstack(
+        [
+            own.searchsorted(each, side="right") + start
+            for own, each, start in zip(edges, ends, _starts(edges), strict=False)
+        ]
+    )
+    crossed = last - first
     panel = np.repeat(np.arange(len(first)), crossed)
     edge = np.arange(len(panel)) + np.repeat(first - np.cumsum(crossed) + crossed, crossed)
-    return Crossings(falling, first, crossed, panel, edge, *_solve(level, crossed, edges[edge]))
+    targets = np.concatenate([part for own in edges for part in (own, [np.nan])])[edge]
+    return Crossings(falling, first, crossed, panel, edge, *_solve(level, crossed, targets))
+
+
+def _starts(edges: Sequence[Array]) -> Array:
+    return np.cumsum([0, *(len(own) + 1 for own in edges)])
 
 
 def level_points(panels: Panels, count: int, levels: Array, pooled: int = 1) -> LevelPoints:
     """Find every crossing of the ascending `levels` on `count` paths, `pooled` to a sheet."""
     log_total = np.full(count, -np.inf)
     np.logaddexp.at(log_total, panels.path // pooled, panels.log_mass)
-    falling, _, _, panel, edge, place, slope = find_crossings(panels, levels)
+    falling, _, _, panel, edge, place, slope = find_crossings(panels, [levels], count)
     place = np.where(falling[panel], -place, place)
     path, half_width = panels.path[panel], panels.half_width[panel]
     joint = horner((TO_POWERS @ panels.log_density)[:, panel], place)
@@ -74,23 +89,29 @@ def level_points(panels: Panels, count: int, levels: Array, pooled: int = 1) -> 
 
 
 def conditional_terms(
-    panels: Panels, count: int, edges: Array, per_draw: int = 1, shares: Shares | None = None
-) -> Terms:
+    panels: Panels,
+    count: int,
+    edges: Sequence[Array],
+    per_draw: int = 1,
+    shares: Shares | None = None,
+) -> list[Terms]:
     """Return a row for each draw: the masses of the cells, then the densities at the edges.
 
-    Each of `count` draws has `per_draw` consecutive paths. They divide the space by `shares`, or
-    without those they pool their mass.
+    For each set of edges in turn, each of `count` draws has `per_draw` consecutive paths. They
+    divide the space by `shares`, or without those they pool their mass.
     """
     unit, units = (panels.path, count * per_draw) if shares else (panels.path // per_draw, count)
+    units *= len(edges)
     top = np.full(units, -np.inf)
     np.maximum.at(top, unit, panels.log_mass)
     weights = np.exp(panels.log_mass - top[unit])
     total = np.bincount(unit, weights, units)
     log_scale = np.log(panels.half_width) - (top + np.log(total))[unit]
     # An interpolation error changes sign between nodes, so most of it cancels in an integral.
-    mass_error = np.sum(panels.error * weights / total[unit]) / units / 4
+    mass_errors = np.bincount(unit, panels.error * weights / total[unit], units) / 4
 
-    falling, first, crossed, panel, edge, position, slope = find_crossings(panels, edges)
+    crossings = find_crossings(panels, edges, count * per_draw)
+    falling, first, crossed, panel, edge, position, slope = crossings
     log_density = np.where(falling, panels.log_density[::-1], panels.log_density) + log_scale
     powers = TO_POWERS @ log_density
 
@@ -106,7 +127,8 @@ def conditional_terms(
     log_start[opening] = log_density[0]
     log_masses = _log_integral(piece_powers, start, end, log_start, log_end)
 
-    cells = len(edges) + 1
+    starts = _starts(edges)
+    cells = starts[-1]
     log_crossing = log_end[closed] - np.log(slope)
     source, logs = np.concatenate([owner, panel]), np.concatenate([log_masses, log_crossing])
     if shares is not None:
@@ -114,16 +136,22 @@ def conditional_terms(
         spots *= np.where(falling, -panels.half_width, panels.half_width)[source]
         logs += np.log(shares(panels.path[source], panels.middle[source] + spots))
     columns = np.concatenate([np.arange(len(owner)) + (first - opening)[owner], cells + edge])
-    terms = Terms.accumulate(
-        panels.path[source] // per_draw, columns, logs, (count, cells + len(edges))
-    )
+    rows = (panels.path // per_draw % count)[source]
+    terms = Terms.accumulate(rows, columns, logs, (count, 2 * cells - 1))
     weights, width = np.exp(logs - terms.shift[columns]), len(terms.shift)
     error = np.bincount(columns, weights * panels.error[source], width)
     error /= np.maximum(np.bincount(columns, weights, width), 1e-300)
     padded = np.concatenate([[0], error[cells:], [0]])
     error[:cells] = np.maximum(np.maximum(padded[1:], padded[:-1]), error[:cells] / 2)
     error = np.maximum(error, ROUNDING * np.minimum(np.abs(terms.shift), 1e4))
-    return Terms(terms.values, terms.shift, np.hypot(error, mass_error + TAIL_TOLERANCE))
+    mass_errors = mass_errors.reshape(len(edges), -1).mean(axis=1) + TAIL_TOLERANCE
+    found = []
+    for start, stop, mass_error in zip(starts, starts[1:], mass_errors, strict=False):
+        own = np.concatenate([np.arange(start, stop), np.arange(start, stop - 1) + cells])
+        found.append(
+            Terms(terms.values[:, own], terms.shift[own], np.hypot(error[own], mass_error))
+        )
+    return found
 
 
 def _spots(powers: Array, start: Array, end: Array) -> Array:

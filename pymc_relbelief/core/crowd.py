@@ -7,7 +7,8 @@ from itertools import islice
 import numpy as np
 
 from pymc_relbelief.core.belief import Question
-from pymc_relbelief.core.conclusion import Comparison, conclude
+from pymc_relbelief.core.comparison import Comparison
+from pymc_relbelief.core.conclusion import conclude
 from pymc_relbelief.core.counting import count_with_densities, counted_limit
 from pymc_relbelief.core.curve import MAX_REGRIDS, divided
 from pymc_relbelief.core.estimates import Estimate, effective_size

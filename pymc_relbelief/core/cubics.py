@@ -1,5 +1,7 @@
 """Local cubic interpolation that keeps clear of jumps, with an estimate of its error."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pymc_relbelief.core.laws import Array
@@ -9,8 +11,22 @@ STEPS = np.arange(SUBCELLS) / SUBCELLS
 OTHERS = (np.arange(4) + np.arange(1, 4)[:, None]) % 4
 
 
-def cubics(nodes: Array, values: Array, usable: Array, noise: Array) -> tuple[Array, Array]:
-    """Return the weights of the nodes at each fine level, and the errors, (intervals, subcells).
+class Cubics(NamedTuple):
+    """A cubic for each interval."""
+
+    near: Array  # the nodes that it passes through, (intervals, 4)
+    weights: Array  # theirs at each fine level, (intervals, 4, subcells)
+    doubt: Array  # its error there, (intervals, subcells)
+
+    def through(self, rows: Array) -> Array:
+        """Interpolate each row of values at the nodes, giving (rows, intervals, subcells)."""
+        fine = np.empty((len(rows), *self.doubt.shape))
+        np.matmul(rows.T[self.near].mT, self.weights, out=fine.swapaxes(0, 1))
+        return fine
+
+
+def fit_cubics(nodes: Array, values: Array, usable: Array, noise: Array) -> Cubics:
+    """Choose the cubics through the usable nodes. None reaches across a node that is NaN.
 
     Each interval takes the cubic through its four nearest nodes, unless one that lies to a side
     is far smoother, as beside a jump (essentially non-oscillatory interpolation).
@@ -45,7 +61,7 @@ def cubics(nodes: Array, values: Array, usable: Array, noise: Array) -> tuple[Ar
     following = np.where(np.abs(sides[0]) > np.abs(sides[1]), *sides)
     doubt = following[:, None] * (levels - x).prod(axis=0)
     rises = np.where(usable[1:] & usable[:-1], values[1:] - values[:-1], 0)
-    slopes = np.concatenate([[np.inf], np.abs(rises) / widths, [np.inf]])
+    slopes = np.concatenate([[np.inf], np.fmin(np.abs(rises) / widths, np.inf), [np.inf]])
     # A jump in an interval far narrower than its neighbours barely shows in the differences.
     steep = slopes[1:-1] > 4 * np.maximum(slopes[2:], slopes[:-2])
     unsure = straight | np.isnan(following) | steep
@@ -54,8 +70,6 @@ def cubics(nodes: Array, values: Array, usable: Array, noise: Array) -> tuple[Ar
             rises[unsure, None] * STEPS * (1 - STEPS) / np.where(steep, 1, 2)[unsure, None]
         )
         near[:, straight] = interval[straight] + np.array([[0], [1], [0], [1]])
-        shares[:, straight] = np.stack([1 - STEPS, STEPS, 1 - STEPS, STEPS])[:, None]
-    weights = np.zeros((count, SUBCELLS * (count - 1) + 1))
-    weights[near[..., None], np.arange(weights.shape[1] - 1).reshape(-1, SUBCELLS)] = shares
-    weights[-1, -1] = 1
-    return weights, doubt
+        ramps = STEPS * ~np.isnan(widths[straight, None])
+        shares[:, straight] = 1 - ramps, ramps, 0 * ramps, 0 * ramps
+    return Cubics(near.T, shares.swapaxes(0, 1), doubt)

@@ -18,9 +18,10 @@ def convergence(values: Array, chains: int) -> str:
         return "ok" if len(values) >= MIN_ESS else "low_ess"
     # Either trouble shows in the batch means of clipped scores, which cost little to check.
     low, middle, high = np.sort(values[::16])[np.array([1, 4, 7]) * len(values) // 128]
-    scores = np.minimum(np.maximum(values, low), high) - middle
-    pair = np.column_stack([scores, np.abs(scores)]) / (high - low)
-    variances = mean_square(pair) - (np.ones(len(pair)) @ pair / len(pair)) ** 2
+    scores = values.clip(low, high) - float(middle)
+    scores /= high - low
+    pair = np.array([scores, np.abs(scores)]).T
+    variances = scores @ scores / len(scores) - (pair.sum(axis=0) / len(scores)) ** 2
     if (6 * MIN_ESS * mean_square(batch_noise(pair)) < variances).all():
         return "ok"
     if values.min() == values.max():

@@ -23,7 +23,7 @@ def finite(values: Array) -> Array:
 
 def mean_square(noise: Array) -> Array:
     """Return the variance that replicates, one a row, stand for."""
-    return np.vecdot(noise.T, noise.T) / len(noise)
+    return np.einsum("r...,r...->...", noise, noise) / len(noise)
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pymc_relbelief.core.belief import Question
-from pymc_relbelief.core.conclusion import Comparison
+from pymc_relbelief.core.comparison import Comparison
 from pymc_relbelief.core.counting import count
 from pymc_relbelief.core.estimates import MIN_EFFECTIVE_TERMS, Estimate
 from pymc_relbelief.core.grid import Grid
@@ -24,10 +24,9 @@ def guess_support(posterior: Array, prior: Array, question: Question) -> Support
     point = question.hypothesis and question.hypothesis.is_point
     candidates = [question.hypothesis.low] if question.hypothesis and point else []
     bounds = []
+    ends = min(prior.min(), posterior.min()), max(prior.max(), posterior.max())
     for side, decile in ((-1, ordered[len(ordered) // 10]), (1, ordered[-1 - len(ordered) // 10])):
-        extreme = max(
-            side * prior.min(), side * prior.max(), side * posterior.min(), side * posterior.max()
-        )
+        extreme = side * ends[side > 0]
         tail = extreme - side * decile
         # An unbounded tail would thin out over a range that is long next to the gap.
         near = [c for c in (*candidates, 0.0, 1.0, -1.0) if 0 <= side * c - extreme <= 0.1 * tail]
@@ -89,7 +88,7 @@ def _misfits(estimates: Sequence[Estimate], rows: list[Samples], grid: Grid) -> 
     for estimate, row in zip(estimates, rows, strict=False):
         gaps = np.abs(grid.support.level(row.values) - grid.focus[0])
         ranks = np.minimum(NEAREST, len(gaps) - 1)
-        widths = 2 * np.sort(np.partition(gaps, ranks[-1])[: ranks[-1] + 1])[ranks]
+        widths = 2 * np.sort(gaps)[ranks]
         misfit = np.log(ranks / len(gaps) / widths) - estimate.log[column]
         # A wide window, in a tail, says nothing of the density at its middle.
         misfits.append(np.where(widths < (grid.bulk[1] - grid.bulk[0]) / 8, misfit, 0))

@@ -54,6 +54,13 @@ class Grid:
         """The number of cells."""
         return len(self.edges) + 1
 
+    @cached_property
+    def continuous_cells(self) -> Array:
+        """A mask of the cells that are none of the items."""
+        cells = np.ones(self.cells, bool)
+        cells[self.item_columns[self.item_columns < self.cells]] = False
+        return cells
+
     @property
     def null_columns(self) -> list[int]:
         """The columns that the evidence is computed from."""
@@ -109,17 +116,21 @@ class Grid:
         """Whether none of these draws lies at a null column, or further out."""
         return self.is_remote(levels, column, 0.5 / len(levels))
 
+    @cached_property
+    def _column_ranges(self) -> tuple[Array, Array]:
+        sums = np.full(len(self.null_groups), np.nan)
+        return (
+            np.concatenate([[-np.inf], self.edges, self.edges, sums]),
+            np.concatenate([self.edges, [np.inf], self.edges, sums]),
+        )
+
     def columns_within(self, low: float, high: float) -> Array:
         """Mark the cells and the densities that lie wholly between two levels."""
-        ends = np.concatenate([[-np.inf], self.edges, [np.inf]])
-        inside = (ends >= low) & (ends <= high)
-        sums = np.zeros(len(self.null_groups), bool)
-        return np.concatenate([inside[1:] & inside[:-1], inside[1:-1], sums])
+        return (self._column_ranges[0] >= low) & (self._column_ranges[1] <= high)
 
-    def columns_beyond(self, values: Array) -> Array:
-        """Mark the cells and the densities that lie wholly outside the range of some values."""
-        low, high = self.support.level(np.array([values.min(), values.max()]))
-        return self.columns_within(-np.inf, low) | self.columns_within(high, np.inf)
+    def columns_outside(self, low: float, high: float) -> Array:
+        """Mark those that lie wholly below the first level or above the second."""
+        return (self._column_ranges[1] <= low) | (self._column_ranges[0] >= high)
 
     def columns_towards(self, levels: Array, level: float, column: int) -> Array:
         """Mark a null column, and the columns in that tail of these draws where `level` lies."""

@@ -9,6 +9,7 @@ BLOCK = 24  # sorted draws whose span measures the density, to about a fifth
 MAX_BLOCKS = 200
 MAX_VALUES = 2e6  # sorted in all, so that a wide model stays quick
 PROMINENCE = np.log(4.0)  # of a peak over its surroundings: five errors of their difference
+CHANCE = 0.06  # nats by which the deepest of many chance dips grows with the log of their number
 FLANKS = np.array([-3.6, -1.5, 0, 1.5, 3.6])  # half widths: 5 and 2 deviations of a normal peak
 NARROW = 7.0  # a peak's height times the range of 99% of the draws: 2 if normal, 5 if Laplace
 
@@ -26,14 +27,17 @@ def find_landmarks(draws: Draws, continuous: Array) -> tuple[Array, Array]:
         ranks = np.linspace(0, len(points) - 1, blocks + 1).astype(int)
         heights = -np.log(np.maximum(np.diff(ordered[:, ranks]), 1e-300) * blocks)
         ranges = ordered[:, -1 - len(points) // 200] - ordered[:, len(points) // 200]
-        for axis in np.flatnonzero(continuous):
+        rims = np.minimum(
+            np.maximum.accumulate(heights, 1), np.maximum.accumulate(heights[:, ::-1], 1)[:, ::-1]
+        )
+        dips = (rims - heights).max(axis=1) > PROMINENCE + CHANCE * np.log(len(heights))
+        narrow = np.exp(heights.max(axis=1)) * ranges > NARROW
+        for axis in np.flatnonzero(continuous & (dips | narrow)):
             # The padding lets a peak lie at either end.
             padded = np.concatenate([[-np.inf], heights[axis], [-np.inf]])
-            peaks = signal.find_peaks(padded, prominence=PROMINENCE)[0] - 1
-            if len(peaks) > 1 or np.exp(heights[axis].max()) * ranges[axis] > NARROW:
-                for peak in peaks:
-                    axes += [int(axis)] * len(FLANKS)
-                    values += [*_around(ordered[axis, ranks], heights[axis], peak)]
+            for peak in signal.find_peaks(padded, prominence=PROMINENCE)[0] - 1:
+                axes += [int(axis)] * len(FLANKS)
+                values += [*_around(ordered[axis, ranks], heights[axis], peak)]
     return np.array(axes, int), np.array(values, float)
 
 

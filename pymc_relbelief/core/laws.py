@@ -67,6 +67,11 @@ class Samples:
     values: Array
     chains: int  # 0 for independent draws
 
+    @cached_property
+    def ordered(self) -> Array:
+        """The values, sorted."""
+        return np.sort(self.values)
+
 
 @dataclass(frozen=True)
 class Law:

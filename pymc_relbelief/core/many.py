@@ -5,13 +5,14 @@ moves along a line for every element at once, each read from its own factors of 
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from pymc_relbelief.core.belief import Question
-from pymc_relbelief.core.conclusion import Comparison
+from pymc_relbelief.core.comparison import Comparison
 from pymc_relbelief.core.conditioning import CURVE_WEIGHT, OVERHEAD, whole_rounds
 from pymc_relbelief.core.crossings import conditional_terms
 from pymc_relbelief.core.crowd import Crowd
@@ -31,6 +32,7 @@ from pymc_relbelief.core.terrain import Terrain
 
 FIRST_PATHS = 16_000
 PATHS_AT_ONCE = 2**15
+CACHED_PATHS = 400  # whose crossings with the edges fit the cache
 EVALUATIONS_PER_PATH = 17
 HOPEFUL_DRAWS = 200  # from which an error tells whether all the draws would do
 PRIOR_EDGES = 160
@@ -74,12 +76,12 @@ def _joint_terms(
     )
     panels = resolve_levels(panels, lambda path, positions: evaluate(path, positions)[1], reach)
     panels = panels[np.argsort(panels.path, kind="stable")]
-    starts = np.searchsorted(panels.path, count * np.arange(len(elements) + 1))
-    panels = replace(panels, path=panels.path % count)
-    return [
-        conditional_terms(panels[start:stop], count, grid.edges).with_sums(grid.null_groups)
-        for grid, start, stop in zip(chosen, starts, starts[1:], strict=False)
-    ]
+    terms, step = [], max(CACHED_PATHS // count, 1)
+    for start in range(0, len(chosen), step):
+        part = panels[slice(*panels.path.searchsorted([count * start, count * (start + step)]))]
+        edges = [grid.edges for grid in chosen[start : start + step]]
+        terms += conditional_terms(replace(part, path=part.path - count * start), count, edges)
+    return [each.with_sums(grid.null_groups) for each, grid in zip(terms, chosen, strict=True)]
 
 
 def _landmarks(law: Law, axes: Array, origins: Array) -> Array | None:
@@ -195,24 +197,35 @@ def _shared_prior(
     sag = _sag(estimate, shared)
     noise = densities.noise + sag * rng.choice([-1, 1], densities.noise.shape)
     densities = replace(densities, mcse=np.hypot(densities.mcse, sag), noise=noise)
-    results = {}
-    for element, grid in grids.items():
-        at = np.empty(2 * len(grid.edges) - 1)
-        at[::2], at[1::2] = grid.edges, (grid.edges[1:] + grid.edges[:-1]) / 2
-        found = densities.interpolate(np.interp(at, shared.edges, np.arange(len(shared.edges))))
-        # Simpson's rule gives the cells between the edges. The outer two are not known.
-        cells = found[np.r_[0, 1 : len(at) : 2, 0]]
-        sums = np.exp(found.log[:-1:2] - cells.log[1:-1]) + np.exp(
-            found.log[2::2] - cells.log[1:-1]
-        )
-        cells.log[1:-1] += np.log((sums + 4) / 6 * np.diff(grid.edges))
-        cells.trusted[[0, -1]] = False
-        if len(grid.limit_columns):
-            widths = [np.diff(each.edges)[each.limit_columns[0] - 1] for each in (grid, shared)]
-            point = replace(nulls, log=nulls.log + np.log(widths[0] / widths[1]))
-            cells = point.where(np.arange(grid.cells) == grid.limit_columns[0], cells)
-        results[element] = Estimate.join([cells, found[::2], nulls[: len(grid.null_groups)]])
-    return results if side.covered else {}
+    if not side.covered:
+        return {}
+    return dict(zip(grids, _read_off(densities, nulls, shared, [*grids.values()]), strict=True))
+
+
+def _read_off(
+    densities: Estimate, nulls: Estimate, shared: Grid, grids: Sequence[Grid]
+) -> Iterator[Estimate]:
+    """Yield each grid's columns, from the densities at the shared grid's edges."""
+    # The grids lie end to end. The cells between two of them serve as their unknown outer ones.
+    edges = np.pad(np.concatenate([grid.edges for grid in grids]), 1, mode="edge")
+    starts, widths = np.cumsum([0, *(len(grid.edges) for grid in grids)]), np.abs(np.diff(edges))
+    at_edges, cells = (
+        densities.interpolate(np.interp(levels, shared.edges, np.arange(len(shared.edges))))
+        for levels in (edges, (edges[1:] + edges[:-1]) / 2)
+    )
+    # Simpson's rule.
+    sums = np.exp(at_edges.log[:-1] - cells.log) + np.exp(at_edges.log[1:] - cells.log)
+    cells.log[:] += np.log((sums + 4) / 6 * widths)
+    cells.trusted[starts] = False
+    if len(shared.limit_columns):
+        points = starts[:-1] + [grid.limit_columns[0] for grid in grids]
+        width = np.diff(shared.edges)[shared.limit_columns[0] - 1]
+        cells.log[points] = nulls.log + np.log(widths[points] / width)
+        cells.mcse[points], cells.trusted[points] = nulls.mcse, nulls.trusted
+        cells.noise[:, points] = nulls.noise
+    sets = nulls[: len(shared.null_groups)]
+    for start, stop in pairwise(starts + 1):
+        yield Estimate.join([cells[start - 1 : stop], at_edges[start:stop], sets])
 
 
 def _sag(estimate: Estimate, grid: Grid) -> Array:

@@ -79,7 +79,7 @@ def up_to_first_failure(estimate: Estimate, grid: Grid, levels: Array) -> Estima
     failed = grid.edges[np.isfinite(at.log) & ~(at.trusted & (at.mcse < ONE_TERM))]
     low, high = np.quantile(levels[:: 1 + len(levels) // 4000], [REMOTE, 1 - REMOTE])
     low, high = failed[failed < low].max(initial=-np.inf), failed[failed > high].min(initial=np.inf)
-    beyond = grid.columns_within(-np.inf, low) | grid.columns_within(high, np.inf)
+    beyond = grid.columns_outside(low, high)
     beyond[grid.null_columns] = False  # a remote hypothesis gets a search of its own
     return estimate.trusted_only(~beyond)
 

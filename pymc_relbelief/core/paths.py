@@ -264,7 +264,7 @@ def regression_lines(law: ScalarLaw, values: Array | None = None) -> Paths:
     scale = law.draws.scale
     centre = np.median(points[:: max(count // 200, 1)], axis=0)
     centred = points - centre
-    np.maximum(np.minimum(centred, 5 * scale, out=centred), -5 * scale, out=centred)
+    centred.clip(-5 * scale, 5 * scale, out=centred)
     fold = np.arange(count) * FOLDS // count
     others = fold != np.arange(FOLDS + 1)[:, None]  # the last row serves draws not fitted to
     means = others @ scores / others.sum(axis=1)

@@ -1,14 +1,16 @@
 """What every row passes through: estimates are tried in turn, audited, and given a status."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from pymc_relbelief.core.audit import audit
 from pymc_relbelief.core.belief import Belief, Curve, Evidence, Inferences, Question, Region
-from pymc_relbelief.core.conclusion import Comparison, Conclusions, conclude
+from pymc_relbelief.core.comparison import Comparison
+from pymc_relbelief.core.conclusion import Conclusions, conclude_all
 from pymc_relbelief.core.diagnostics import convergence
 from pymc_relbelief.core.effort import BLIND_MCSE, SKEWED_MCSE
 from pymc_relbelief.core.laws import Samples
@@ -16,6 +18,7 @@ from pymc_relbelief.core.merging import widened
 from pymc_relbelief.core.verdict import Checks, statuses
 
 POOR_MCSE = 0.08  # of log RB; above it the next route is tried too
+AT_ONCE = 32  # rows whose curves are interpolated together; more would overflow the cache
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Problem:
     singular: bool = False
     # With one coordinate a line is the whole space, and the estimate owes nothing to the draws.
     by_quadrature: bool = False
+    poor_mcse: float = POOR_MCSE
 
     @property
     def asked(self) -> Question:
@@ -59,16 +63,34 @@ class _Attempt:
 
 
 def settle(
-    problem: Problem, comparisons: Iterable[Comparison], poor_mcse: float = POOR_MCSE
-) -> Belief:
+    problems: Sequence[Problem], routes: Sequence[Iterator[Comparison]], at_once: int = AT_ONCE
+) -> Iterator[Belief]:
+    """Settle each problem by the comparisons that its routes yield. A constant one has none."""
+    for start in range(0, len(problems), at_once):
+        rows = range(start, min(start + at_once, len(problems)))
+        varying = [row for row in rows if not problems[row].constant]
+        firsts = _concluded([problems[row] for row in varying], [next(routes[i]) for i in varying])
+        for row in rows:
+            problem = problems[row]
+            later = (next(_concluded([problem], [each])) for each in routes[row])
+            yield _settle(problem, () if problem.constant else chain([next(firsts)], later))
+
+
+def _concluded(
+    problems: list[Problem], comparisons: list[Comparison]
+) -> Iterator[tuple[Comparison, Conclusions]]:
+    comparisons = list(map(_vouched, problems, comparisons))
+    found = conclude_all(comparisons, [problem.asked for problem in problems])
+    return zip(comparisons, found, strict=True)
+
+
+def _settle(problem: Problem, results: Iterable[tuple[Comparison, Conclusions]]) -> Belief:
     """Take estimates until one is sound, complete and precise, and judge the best of them."""
     attempts: list[_Attempt] = []
     unvisited = False
     draws = problem.posterior
     mixing = "ok" if problem.constant else convergence(draws.values, draws.chains)
-    for comparison in () if problem.constant else comparisons:
-        comparison = _vouched(problem, comparison)
-        found = conclude(comparison, problem.asked)
+    for comparison, found in results:
         outcomes = _audit(problem, comparison, found)
         if mixing != "ok":  # such draws can deny nothing, and the row is flagged for them
             outcomes[0] = "agrees"
@@ -77,7 +99,7 @@ def settle(
         attempts.append(_Attempt(comparison, found, excused or set(outcomes) == {"agrees"}))
         if unvisited:  # another route would only fail to find what the draws lack
             del attempts[:-1]
-        if unvisited or attempts[-1].merit >= (True, True, True, -poor_mcse):
+        if unvisited or attempts[-1].merit >= (True, True, True, -problem.poor_mcse):
             break
     best = max(attempts, key=lambda attempt: attempt.merit, default=None)
     found = best.found if best and best.agrees else _nothing(problem.question)
@@ -119,9 +141,10 @@ def _vouched(problem: Problem, comparison: Comparison) -> Comparison:
     blind &= ratio.trusted & (ratio.mcse > SKEWED_MCSE)
     if not blind.any():
         return comparison
-    before = np.where(grid.columns_beyond(problem.prior.values), comparison.prior.mcse, 0)
-    error = np.hypot(comparison.posterior.mcse, before)
-    error = np.where(blind & grid.columns_beyond(problem.posterior.values), error, 0)
+    ends = np.array([each.ordered[[0, -1]] for each in (problem.posterior, problem.prior)])
+    after, before = (grid.columns_outside(*each) for each in grid.support.level(ends))
+    error = np.hypot(comparison.posterior.mcse, np.where(before, comparison.prior.mcse, 0))
+    error = np.where(blind & after, error, 0)
     # Terms that lack their rare large ones give a low mean and a low error together.
     ratio = widened(ratio, 2 * error * (error > SKEWED_MCSE)).trusted_only(error < BLIND_MCSE)
     return replace(comparison, ratio=ratio)

@@ -27,8 +27,7 @@ class Ranking:
         """Return the posterior probability that log RB is at most each row's threshold."""
         share = (thresholds + TIE)[:, None] - self.low[rows]
         share /= self.rise[rows]
-        np.minimum(np.maximum(share, 0, out=share), 1, out=share)
-        return np.vecdot(share, self.mass[rows])
+        return np.vecdot(share.clip(0.0, 1.0, out=share), self.mass[rows])
 
     def shifted(self, threshold: float, error: float) -> float:
         """Return the error of that probability for an error of the threshold, even near a peak."""

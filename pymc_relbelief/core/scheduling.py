@@ -3,19 +3,20 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
+from itertools import islice
 
 import numpy as np
 
 from pymc_relbelief.core.assess import Ground, assess
 from pymc_relbelief.core.belief import Belief, Question
-from pymc_relbelief.core.conclusion import Comparison
+from pymc_relbelief.core.comparison import Comparison
 from pymc_relbelief.core.crowd import Crowd, compare_counts
 from pymc_relbelief.core.effort import MAX_SLACK, Effort
 from pymc_relbelief.core.from_draws import compare_draws
 from pymc_relbelief.core.laws import Law, Samples, ScalarLaw
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.many import compare_many
-from pymc_relbelief.core.pipeline import POOR_MCSE, Problem, settle
+from pymc_relbelief.core.pipeline import AT_ONCE, POOR_MCSE, Problem, settle
 from pymc_relbelief.core.singularity import is_singular
 from pymc_relbelief.core.terrain import Terrain
 
@@ -59,7 +60,7 @@ def assess_elements(
     size, laws = len(layouts), (subject.posterior, subject.prior)
     work = BASE_WORK + EVALUATIONS_PER_DRAW * len(laws[0].values) * laws[0].density.cost
     effort = Effort(questions[0].target_mcse, work * share**0.5)
-    slack, poor_mcse = min((size / share) ** 0.5, MAX_SLACK), POOR_MCSE
+    slack = min((size / share) ** 0.5, MAX_SLACK)
     if target_mcse is not None:
         # The prior's and the posterior's errors add, and skewed terms widen them.
         effort, slack = Effort(target_mcse / 1.8, np.inf), 1.0
@@ -116,11 +117,12 @@ def assess_elements(
             yield on_paths(Effort(effort.target_mcse, effort.work), rng, True)
         yield compare_counts(crowds, layout, problem.asked, first)
 
-    for index, (layout, problem) in enumerate(zip(layouts, problems, strict=True)):
-        if target_mcse is not None:
-            # Only the shared paths stop short of the target while draws are left.
-            poor_mcse = min(1.5 * target_mcse, POOR_MCSE) if index in together else POOR_MCSE
-        yield settle(problem, routes(index, layout, problem) if layout else (), poor_mcse)
+    # Only the shared paths stop short of the target while draws are left.
+    for index in together if target_mcse is not None else ():
+        problems[index] = replace(problems[index], poor_mcse=min(1.5 * target_mcse, POOR_MCSE))
+    offers = [routes(i, each, problems[i]) if each else iter(()) for i, each in enumerate(layouts)]
+    # A few slow rows should each show on the progress bar.
+    yield from settle(problems, offers, int(np.clip(size // 6, 1, AT_ONCE)))
 
 
 def assess_draws(
@@ -141,7 +143,13 @@ def assess_draws(
         [questions[index] for index in kept],
         rng,
     )
-    for index, (layout, question) in enumerate(zip(layouts, questions, strict=True)):
-        after, before = (replace(each, values=each.values[index]) for each in (posterior, prior))
-        problem = Problem(question, after, before, fit_status, constant=not layout)
-        yield settle(problem, [next(comparisons)] if layout else ())
+    problems = [
+        Problem(
+            question, Samples(after, posterior.chains), Samples(before, prior.chains), fit_status,
+            constant=not layout,
+        )
+        for after, before, layout, question in zip(
+            posterior.values, prior.values, layouts, questions, strict=True
+        )
+    ]  # fmt: skip
+    return settle(problems, [islice(comparisons, 1 if layout else 0) for layout in layouts])

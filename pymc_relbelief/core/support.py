@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import optimize, special
@@ -20,7 +21,7 @@ class Support:
     low: float = -np.inf
     high: float = np.inf
 
-    @property
+    @cached_property
     def is_whole_line(self) -> bool:
         """Whether there is no bound."""
         return math.isinf(self.low) and math.isinf(self.high)
@@ -28,7 +29,7 @@ class Support:
     def level(self, value: Array | float) -> Array:
         """Map values to levels: the identity, a log or a logit."""
         if self.is_whole_line:
-            return np.minimum(np.maximum(value, -1e300), 1e300)
+            return np.asarray(value, float).clip(-1e300, 1e300)
         above = _log_gap(np.subtract(value, self.low)) if np.isfinite(self.low) else 0
         below = _log_gap(np.subtract(self.high, value)) if np.isfinite(self.high) else 0
         return np.asarray(above - below)
@@ -55,7 +56,7 @@ class Support:
 
 
 def _log_gap(gap: Array) -> Array:
-    return np.minimum(np.log(np.maximum(gap, 5e-324)), LEVEL_LIMIT)
+    return np.log(gap.clip(5e-324, np.inf)).clip(-LEVEL_LIMIT, LEVEL_LIMIT)
 
 
 def find_supports(prior: Law, rng: np.random.Generator) -> list[Support]:
