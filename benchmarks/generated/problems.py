@@ -84,7 +84,10 @@ def problem(seed, index):
     write, _, least = FAMILIES[name]
     while True:
         blocks = random_blocks(rng, least)
-        quantity = write(Writer(rng, blocks))
+        try:
+            quantity = write(Writer(rng, blocks))
+        except ValueError:  # a formula that is NaN at the draws has no round value in its bulk
+            continue
         if hypothesis := choose_hypothesis(rng, blocks, quantity):
             return Problem(seed, index, name, blocks, quantity, *hypothesis)
 

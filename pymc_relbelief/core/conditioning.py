@@ -41,6 +41,7 @@ COORDINATE_COST = 4  # and for each coordinate of a point
 DRAW_EVALUATIONS = 4e5  # about what a call affords; it matters only if the draws can take them
 PLAIN_EVALUATIONS = 60  # on a path along which all is smooth
 FLAT_DRAWS = 2000  # which miss a share of 0.003 once in 400 runs
+NARROW_COST = 0.7  # the share of a curve's evaluations that one level takes
 MAX_OVERRUN = 2.5
 MAX_COMBINATIONS = 1024
 
@@ -200,6 +201,17 @@ class Pilot:
         values = np.sort(self.terms.values[:, column])[:-1]
         return float(np.log(values.mean()) + self.terms.shift[column])
 
+    def mean(self, law: ScalarLaw) -> Estimate:
+        """Average the terms."""
+        rows = law.order()[: len(self.terms.values)]
+        return average(self.terms, rows, law.draws.chains, self.goal.key)
+
+    def narrowed(self, grid: Grid, goal: Goal) -> "Pilot":
+        """Return the same paths and terms for a grid with only a few of the edges."""
+        assert isinstance(self.source, OnPaths)
+        terms = self.terms.sums(self.source.grid.groups_of(grid))
+        return Pilot(replace(self.source, grid=grid), goal, terms, NARROW_COST * self.evaluations)
+
     def effort(self, draws: int) -> float:
         """Return the variance times the evaluations for a draw. Few draws make the first dearer."""
         if self.variance >= len(self.terms.values) / 2:  # too few terms to tell
@@ -231,14 +243,16 @@ def _thrifty_pilot(source: OnPaths, goal: Goal, rows: Array) -> Pilot:
 
 def best_pilot(
     law: ScalarLaw,
-    sources: Iterable[Source | None],
+    sources: Iterable[Source | Pilot | None],
     goal: Goal,
     slack: float = 1.0,
     enough: float = 0.0,
+    tried: list[Pilot] | None = None,
 ) -> Pilot | None:
     """Try sources in turn until one is good, and return the best for its cost.
 
-    Those after a None are dear, and are tried only if none so far is fair.
+    Those after a None are dear, and are tried only if none so far is fair. A pilot stands for a
+    source that was tried before. All the pilots are added to `tried`.
     """
     size = max(PILOT_DRAWS * (4 if law.density.cost < OVERHEAD else 1) / slack, REPLICATES)
     # With one coordinate, all the paths are the same.
@@ -250,20 +264,28 @@ def best_pilot(
                 break
             continue
         rows = order[: whole_rounds(law.draws, size)]
-        if isinstance(source, OnPaths) and (source.paths.per_draw > 1 or not source.paths.monotone):
+        if isinstance(source, Pilot):
+            pilot = source
+        elif isinstance(source, OnPaths) and (
+            source.paths.per_draw > 1 or not source.paths.monotone
+        ):
             pilot = _thrifty_pilot(source, goal, rows)
         else:
             pilot = Pilot(source, goal, *source(rows))
+        if tried is not None:
+            tried.append(pilot)
         if best is None or pilot.effort(len(order)) < best.effort(len(order)):
             best = pilot
         # The dearer a pilot is, the more reason another one needs.
         dearness = min(pilot.evaluations, 40 * len(rows)) * point_cost(law.density) / PILOT_WORK
-        if best.variance < max(GOOD_VARIANCE * np.clip(dearness, slack, 40), enough):
+        good, each = GOOD_VARIANCE * np.clip(dearness, slack, 40), best.evaluations_per_draw
+        # Paths that take many evaluations get few draws, and so need a smaller variance.
+        if best.variance < max(good * min(4 * PLAIN_EVALUATIONS / each, 1), enough):
             break
     return best
 
 
-def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf) -> Estimate:
+def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf) -> Pilot:
     """Add draws to a pilot until the error or the budget says to stop.
 
     No work goes to key columns whose error would stay above `give_up`.
@@ -307,4 +329,4 @@ def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf
             pilot.source(order[i : min(i + batch, total)])[0] for i in range(done, total, batch)
         ]
         terms, done = Terms.stack([terms, *parts]), total
-    return average(terms, order[:done], law.draws.chains, goal.key)
+    return replace(pilot, terms=terms, evaluations=evaluations * done)

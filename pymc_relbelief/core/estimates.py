@@ -157,19 +157,24 @@ class Terms:
         flat = np.bincount(columns * shape[0] + rows, weights, shape[0] * shape[1])
         return cls(flat.reshape(shape[::-1]).T, shift, np.zeros(shape[1]))
 
-    def with_sums(self, groups: Array) -> "Terms":
-        """Append one column for each row of the mask `groups`: the sum of those columns."""
-        if not len(groups):
-            return self
+    def sums(self, groups: Array) -> "Terms":
+        """Return one column for each row of the mask `groups`: the sum of those columns."""
         shifts = np.where(groups, self.shift, -np.inf)
         top = np.maximum(shifts.max(axis=1), -1e300)
         weights = np.exp(shifts - top[:, None])
         shares = weights * self.values.sum(axis=0)
         error = shares @ self.quadrature_error / np.maximum(shares.sum(axis=1), 1e-300)
+        return Terms(self.values @ weights.T, top, error)
+
+    def with_sums(self, groups: Array) -> "Terms":
+        """Append those sums."""
+        if not len(groups):
+            return self
+        sums = self.sums(groups)
         return Terms(
-            np.concatenate([self.values, self.values @ weights.T], axis=1),
-            np.concatenate([self.shift, top]),
-            np.concatenate([self.quadrature_error, error]),
+            np.concatenate([self.values, sums.values], axis=1),
+            np.concatenate([self.shift, sums.shift]),
+            np.concatenate([self.quadrature_error, sums.quadrature_error]),
         )
 
     def relative_variance(self) -> Array:

@@ -132,6 +132,12 @@ class Grid:
         """Mark those that lie wholly below the first level or above the second."""
         return (self._column_ranges[1] <= low) | (self._column_ranges[0] >= high)
 
+    def groups_of(self, coarser: "Grid") -> Array:
+        """Return masks of the columns that sum to each one of a grid with some of these edges."""
+        (low, high), (lows, highs) = self._column_ranges, coarser._column_ranges
+        alike = (low == high) == (lows == highs)[:, None]
+        return alike & (low >= lows[:, None]) & (high <= highs[:, None])
+
     def columns_towards(self, levels: Array, level: float, column: int) -> Array:
         """Mark a null column, and the columns in that tail of these draws where `level` lies."""
         side = np.sign(level - np.median(levels))

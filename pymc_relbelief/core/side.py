@@ -23,7 +23,7 @@ from pymc_relbelief.core.counting import count
 from pymc_relbelief.core.coverage import covers, overflows
 from pymc_relbelief.core.crowd import CURVE_MCSE, NULL_MCSE, Crowd
 from pymc_relbelief.core.effort import BLIND_MCSE, MAX_SLACK, SKEWED_MCSE, USABLE_MCSE, Effort
-from pymc_relbelief.core.estimates import Estimate, average
+from pymc_relbelief.core.estimates import Estimate
 from pymc_relbelief.core.families import Families
 from pymc_relbelief.core.grid import REMOTE, Grid
 from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
@@ -41,6 +41,7 @@ from pymc_relbelief.core.merging import (
     widened,
     with_counts,
 )
+from pymc_relbelief.core.paths import Paths
 from pymc_relbelief.core.sampler import multiply
 from pymc_relbelief.core.terrain import Terrain
 from pymc_relbelief.core.umbrella import Destination, pull
@@ -82,6 +83,8 @@ class Side:
         self.way: str | None = None  # to a bound
         self._chosen: dict[str, Source] = {}  # by purpose, so that a finer grid needs no pilots
         self._pilots: dict[str, Pilot | None] = {}  # on the present grid
+        self._tried: list[Pilot] = []  # for the curve, on the present grid
+        self._curve: Pilot | None = None  # the best of those, with all its terms
         self._cut_short = False  # whether the point's lines were, in the hope of aimed paths
         self._unmixed = False  # whether pulled draws have failed in a way that would recur
         self._counted = count(law.values, law.draws.chains, grid)
@@ -149,6 +152,7 @@ class Side:
         if grid is not self.grid:
             self.grid = self.families.grid = grid
             self._pilots.clear()
+            self._tried, self._curve = [], None
             self._counted = count(self.law.values, self.law.draws.chains, grid)
         law, self.covered = self.law, True
         self._chosen.pop("point", None)
@@ -221,13 +225,17 @@ class Side:
         if source := over_integers(self.law, self.grid):
             yield source
 
-    def _pilot(self, purpose: str, sources: Iterable[Source | None], goal: Goal) -> Pilot | None:
+    def _pilot(
+        self, purpose: str, sources: Iterable[Source | Pilot | None], goal: Goal
+    ) -> Pilot | None:
         """Choose among the sources, unless one was chosen for this purpose on a coarser grid."""
         if purpose in self._pilots and purpose != "point":
             return self._pilots[purpose]
         if isinstance(known := self._chosen.get(purpose), OnPaths):
             sources = [replace(known, grid=self.grid)]
-        return self._adopt(purpose, best_pilot(self.law, sources, goal, self.effort.slack))
+        tried = self._tried if purpose == "curve" else None
+        pilot = best_pilot(self.law, sources, goal, self.effort.slack, tried=tried)
+        return self._adopt(purpose, pilot)
 
     def _adopt(self, purpose: str, pilot: Pilot | None) -> Pilot | None:
         self._pilots[purpose] = pilot
@@ -241,11 +249,14 @@ class Side:
     ) -> Estimate:
         law = pilot.source.law if isinstance(pilot.source, OnPaths) else self.law
         if rough:
-            return average(pilot.terms, law.order()[: len(pilot.terms.values)], law.draws.chains)
+            return replace(pilot, goal=Goal([])).mean(law)
         effort = replace(
             self.effort, work=share * self.effort.work, turns=self.families.survey.turns
         )
-        return refine(law, pilot, effort, give_up or self._hopeless)
+        refined = refine(law, pilot, effort, give_up or self._hopeless)
+        if pilot.source is self._chosen.get("curve"):
+            self._curve = refined
+        return refined.mean(law)
 
     def _to_bound(self) -> Pilot | None:
         """Choose paths that reach the bound, in the way that the prior's do."""
@@ -291,11 +302,18 @@ class Side:
         grid = self.grid.on_nodes(near, self.grid.bulk)
         settled = self.terrain.favourite == proven.kind and self.effort.slack > 2
         others = () if settled else (p for p in self.families.lines(self.law) if p is not proven)
-        sources = (
-            replace(curve, paths=p, grid=grid) if p else None for p in chain([proven], others)
-        )
-        pilot = self._pilot("point", sources, Goal(grid.null_columns))
+        # What the curve's paths found at the point need not be found again.
+        goal = Goal(grid.null_columns)
+        tried = {id(p.source.paths): p for p in self._tried if isinstance(p.source, OnPaths)}
+
+        def source(paths: Paths) -> Source | Pilot:
+            known = tried.get(id(paths))
+            return known.narrowed(grid, goal) if known else replace(curve, paths=paths, grid=grid)
+
+        pilot = self._pilot("point", (p and source(p) for p in chain([proven], others)), goal)
         assert pilot is not None and isinstance(pilot.source, OnPaths)
+        if pilot.source.paths is proven and self._curve:
+            self._adopt("point", self._curve.narrowed(grid, goal))
         self.terrain.favourite = self.terrain.favourite or pilot.source.paths.kind
         far = self._target(self.grid.focus[0]) is not None
         self._cut_short = far and pilot.source.paths.monotone
@@ -453,7 +471,7 @@ class Side:
         pilot = best_pilot(law, [replace(source, law=law, paths=paths)], Goal([key]))
         assert pilot is not None
         effort = replace(self.effort, work=2 * self.effort.work, target_mcse=0.02, turns=True)
-        found = refine(law, pilot, effort)
+        found = refine(law, pilot, effort).mean(law)
         if source.grid is self.grid:
             return estimate.improved_by(found)
         return estimate.corrected_by(column, found[[key]]) if found.trusted[key] else estimate

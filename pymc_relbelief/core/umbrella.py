@@ -93,7 +93,7 @@ def pull(
         pilot = best_pilot(there, sources(there, tilt), destination.goal)
         if pilot is None or (not modes and pilot.variance > MAX_VARIANCE):
             return None
-        share = refine(there, pilot, effort).times(_scalar(mass, rng))
+        share = refine(there, pilot, effort).mean(there).times(_scalar(mass, rng))
         found = share if found is None else found.plus(share)
     assert found is not None and pilot is not None
     source = pilot.source
