@@ -101,8 +101,14 @@ def _conclude(comparison: Comparison, question: Question, fine: FineCurve | None
     best = _estimate(grid, items, fine, open_ends)
     estimate, lrse_status = best[:4], best[4]
     strength = _strength(comparison, question, evidence, null, ranking, unresolved)
-    if fine and question.hypothesis and question.hypothesis.is_point:
-        strength = strength[0], float(np.hypot(strength[1], fine.unsure(evidence.log_rb)))
+    if fine and null is not None and question.hypothesis and question.hypothesis.is_point:
+        error = math.hypot(strength[1], fine.unsure(evidence.log_rb))
+        # Near the peak, the strength runs up to 1 far faster than its slope tells.
+        if strength[0] > 0.5:
+            drops = fine.log_rb[:, fine.top] - replicates(null)[:, 0]
+            close = drops[0] < 3 * math.hypot(spread(drops), null.bias[0])
+            error = max(error, close * (1 - strength[0]) / 4)
+        strength = strength[0], error
     if null is not None and grid.bound_side and estimate[0] == grid.support.bound(grid.bound_side):
         # The hypothesis is the estimate. Values that rank above it do so by noise alone.
         strength = 1.0, float(np.hypot(strength[1], 1 - strength[0]))
@@ -124,8 +130,11 @@ def _conclude(comparison: Comparison, question: Question, fine: FineCurve | None
 
 def _bias(estimate: Estimate, comparison: Comparison) -> Array:
     """Return the part of the errors that replicates do not carry, from smoothing or quadrature."""
-    # With the model, more than this is the widening of skewed errors, which neighbours share.
-    return np.minimum(estimate.bias, np.inf if comparison.from_draws else QUADRATURE_ERROR)
+    bias = estimate.bias
+    if comparison.from_draws:
+        return bias
+    # Up to thrice the noise may be the widening of skewed errors, which neighbours share.
+    return np.maximum(np.minimum(bias, QUADRATURE_ERROR), bias - 3 * estimate.random_error)
 
 
 def _curve(comparison: Comparison, fine: FineCurve | None) -> Curve:
@@ -224,10 +233,10 @@ def _estimate(
         blur = max(spread(values), np.abs(grid.item_values[close] - values[0]).max() / 4.5)
         status = "beyond" if open_ends[:, top].any() else "ok"
         best = (float(values[0]), blur, float(rows[0, top]), float(items.mcse[top]), status)
-    if fine is None or fine.log_rb[0, fine.known].max() < best[2]:
+    if fine is None or fine.log_rb[0, fine.top] < best[2]:
         return best if best[4] == "ok" else (np.nan, np.nan, np.nan, np.nan, "beyond")
     levels, heights = peak(fine)
-    top = int(np.where(fine.known, fine.log_rb[0], -np.inf).argmax())
+    top = fine.top
     end = 0 if fine.log_rb[0, 0] > fine.log_rb[0, -1] else -1
     drop = heights - fine.log_rb[:, end]
     values = grid.support.value(levels)

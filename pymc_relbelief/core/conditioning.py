@@ -192,9 +192,19 @@ class Pilot:
         return sum(self.goal.variances(self.terms))
 
     @property
+    def key_variance(self) -> float:
+        """The relative variance of the terms that the evidence rests on."""
+        return self.goal.variances(self.terms)[0] / self.goal.key_weight
+
+    @property
+    def draws(self) -> int:
+        """How many draws it has the terms of."""
+        return len(self.terms.values)
+
+    @property
     def evaluations_per_draw(self) -> float:
         """What the source takes for each draw."""
-        return self.evaluations / len(self.terms.values)
+        return self.evaluations / self.draws
 
     def log_mean(self, column: int) -> float:
         """Return the log of a column's mean without its largest term, which may be luck."""
@@ -203,7 +213,7 @@ class Pilot:
 
     def mean(self, law: ScalarLaw) -> Estimate:
         """Average the terms."""
-        rows = law.order()[: len(self.terms.values)]
+        rows = law.order()[: self.draws]
         return average(self.terms, rows, law.draws.chains, self.goal.key)
 
     def narrowed(self, grid: Grid, goal: Goal) -> "Pilot":
@@ -214,7 +224,7 @@ class Pilot:
 
     def effort(self, draws: int) -> float:
         """Return the variance times the evaluations for a draw. Few draws make the first dearer."""
-        if self.variance >= len(self.terms.values) / 2:  # too few terms to tell
+        if self.variance >= self.draws / 2:  # too few terms to tell
             return np.inf
         return self.variance * (self.evaluations_per_draw + DRAW_EVALUATIONS / draws)
 
@@ -291,8 +301,7 @@ def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf
     No work goes to key columns whose error would stay above `give_up`.
     """
     order, goal = law.order(), pilot.goal
-    terms, done = pilot.terms, len(pilot.terms.values)
-    evaluations, columns = pilot.evaluations_per_draw, terms.values.shape[1]
+    evaluations, columns = pilot.evaluations_per_draw, pilot.terms.values.shape[1]
     per_draw = evaluations * (point_cost(law.density) + OVERHEAD) + columns * COLUMN_COST
     # A sheet is already an average over many lines.
     pooled = isinstance(pilot.source, OnPaths) and pilot.source.paths.lattice
@@ -306,14 +315,7 @@ def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf
     if evaluations > 2 * PLAIN_EVALUATIONS or effort.turns:
         # Turns and spikes make paths dear, but no dearer than they make any other route.
         utmost = min(utmost * MAX_OVERRUN, len(order))
-    batch = int(
-        np.clip(
-            BATCH_EVALUATIONS / min(evaluations, PLAIN_EVALUATIONS + evaluations / 5),
-            PILOT_DRAWS,
-            4096,
-        )
-    )
-    while sum(variances := goal.variances(terms)) > 1e-6 or flat:
+    while sum(variances := goal.variances(pilot.terms)) > 1e-6 or flat:
         hopeless = variances[0] > goal.key_weight * give_up**2 * utmost
         variance = variances[1] if hopeless else sum(variances)
         wanted = min(variance / effort.target_mcse**2, affordable)
@@ -322,11 +324,18 @@ def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf
         if not hopeless:
             wanted = max(wanted, min(variances[0] / effort.rough_mcse**2, utmost))
         # Skewed terms show their variance late, so look again before spending it all.
-        total = whole_rounds(law.draws, min(wanted, 6 * done))
-        if total <= 1.2 * done:
+        total = whole_rounds(law.draws, min(wanted, 6 * pilot.draws))
+        if total <= 1.2 * pilot.draws:
             break
-        parts = [
-            pilot.source(order[i : min(i + batch, total)])[0] for i in range(done, total, batch)
-        ]
-        terms, done = Terms.stack([terms, *parts]), total
-    return replace(pilot, terms=terms, evaluations=evaluations * done)
+        pilot = extend(law, pilot, total)
+    return pilot
+
+
+def extend(law: ScalarLaw, pilot: Pilot, total: int) -> Pilot:
+    """Add the terms of further draws, up to this many in all."""
+    order, each = law.order()[:total], pilot.evaluations_per_draw
+    batch = BATCH_EVALUATIONS / min(each, PLAIN_EVALUATIONS + each / 5)
+    batch = int(np.clip(batch, PILOT_DRAWS, 4096))
+    parts = [pilot.source(order[i : i + batch])[0] for i in range(pilot.draws, total, batch)]
+    terms = Terms.stack([pilot.terms, *parts])
+    return replace(pilot, terms=terms, evaluations=each * len(terms.values))

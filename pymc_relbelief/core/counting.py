@@ -74,8 +74,9 @@ def window_densities(levels: Array, at: Array) -> Estimate:
     log[:, ~(np.abs(slope[0]) < STEEPEST)] = np.nan
     # Across a jump the heights agree, but the ratio of the two sides does not grow with the width.
     kinks = slope[:, :-1] - slope[:, 1:] * half[:-1] / half[1:]
-    # Doubling a window makes its bias four times as large.
-    return _widest_sound(log, (inside[0] * len(levels)) ** -0.5, 0.5, kinks)
+    # The bias grows as the square of the width, which in a dip hardly grows with the count.
+    bias = np.fmin(1.5 / ((half[1:] / half[:-1]) ** 2 - 1), 10)
+    return _widest_sound(log, (inside[0] * len(levels)) ** -0.5, np.maximum(bias, 0.5), kinks)
 
 
 def counted_limit(posterior: Samples, prior: Samples, grid: Grid, power: float) -> Estimate:
@@ -110,7 +111,9 @@ def _shares_below(levels: Array, ends: Array) -> Array:
     return ((counts.sum(axis=0) - counts).T / (len(levels) - sizes)).T
 
 
-def _widest_sound(log: Array, least: Array, bias: float, kinks: Array | None = None) -> Estimate:
+def _widest_sound(
+    log: Array, least: Array, bias: Array | float, kinks: Array | None = None
+) -> Estimate:
     """Take the widest window that agrees with all the narrower ones (Lepski's method).
 
     `log` has the axes (jackknife rows, windows that double, places), and the error `least` or
@@ -130,7 +133,10 @@ def _widest_sound(log: Array, least: Array, bias: float, kinks: Array | None = N
     total = np.hypot(np.maximum(error(log), least)[:-1], 2 * misfit)
     total[~np.isfinite(total + changes[0])] = np.inf
     best = total.argmin(axis=0), np.arange(log.shape[2])
-    mcse = np.fmin(np.hypot(total[best], bias * changes[0][best]), np.inf)
+    # Only what stands out from the noise is magnified.
+    clear = np.maximum(np.abs(changes[0]) - error(changes), 0)
+    biases = np.maximum(np.minimum(bias, 1) * np.abs(changes[0]), bias * clear)
+    mcse = np.fmin(np.hypot(total[best], biases[best]), np.inf)
     chosen, trusted = log[:, *best], mcse < MAX_MCSE
     noise = np.where(trusted, jackknife(chosen), 0)
     return Estimate(np.where(np.isfinite(mcse), chosen[0], -np.inf), mcse, noise, trusted)

@@ -1,6 +1,7 @@
 """A finely divided curve of log RB, with the posterior mass along it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
@@ -8,6 +9,7 @@ from scipy import linalg
 from pymc_relbelief.core.belief import Curve
 from pymc_relbelief.core.estimates import REPLICATES, Estimate, finite
 from pymc_relbelief.core.grid import Grid
+from pymc_relbelief.core.landmarks import dips
 from pymc_relbelief.core.laws import Array
 
 # Balanced replication: it keeps the covariance, and shares out a batch that holds a huge term.
@@ -15,6 +17,7 @@ MIXING = linalg.hadamard(REPLICATES) / np.sqrt(REPLICATES)
 NONE = -1e6  # stands for the log of 0 in arithmetic
 ROUGH = 0.5  # nats by which log RB may differ from its rough value where it is not known
 HEAVY = 0.01  # posterior mass that an interval without values may hold; a region takes it whole
+DIP = 3.0  # nats between two summits, which noise does not make
 NEW_NODES = np.arange(1, 6) / 6
 MAX_REGRIDS = 3  # which leave 1/216 of an interval around a jump
 
@@ -42,6 +45,16 @@ class FineCurve:
             return 0.0
         close = ~self.known[1:] & (np.abs(self.log_rb[0, 1:] - threshold) < ROUGH)
         return float(self.mass[0, 1:-1] @ close / 2)
+
+    @cached_property
+    def top(self) -> int:
+        """The place of the largest log RB that is known."""
+        return int(np.where(self.known, self.log_rb[0], -np.inf).argmax())
+
+    @property
+    def has_summits(self) -> bool:
+        """Whether log RB has several. Another may then lie beyond the draws."""
+        return bool(dips(self.log_rb[0, self.known]).max() > DIP)
 
     def stored(self, grid: Grid) -> Curve:
         """Thin the curve and put it on the quantity's own scale."""

@@ -41,6 +41,11 @@ class Estimate:
         )
 
     @property
+    def random_error(self) -> Array:
+        """The part of the errors that the replicates carry."""
+        return np.sqrt(mean_square(self.noise))
+
+    @property
     def bias(self) -> Array:
         """The part of the errors that the replicates do not carry. It need not cancel in a sum."""
         return np.sqrt(np.fmax(np.fmin(self.mcse, 1) ** 2 - mean_square(self.noise), 0))

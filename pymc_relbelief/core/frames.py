@@ -29,6 +29,7 @@ SERVED = 0.2  # and the least at which it serves them at all
 MAX_ALIGNED = 6  # lines; further ones are added only for gradients that none serves
 MAX_LINES = 64
 MAX_AXES = 12
+MAX_GIVEN = 100  # coordinates whose covariance 2,000 draws give well
 
 
 @dataclass
@@ -169,10 +170,21 @@ class Survey:
 def axis_frame(law: ScalarLaw, axes: Array) -> Paths:
     """Return a frame with a line along each of these coordinates."""
     steps = law.draws.scale * (np.arange(len(law.draws.scale)) == axes[:, None])
-    scores = _scores(law, axes, np.diag(1 / law.draws.scale[axes]))
+    scores = _conditional_scores(law, axes)
     return Paths(
         lambda rows, _: np.tile(steps, (len(rows), 1)), "frame", per_draw=len(axes), scores=scores
     )
+
+
+def _conditional_scores(law: ScalarLaw, axes: Array) -> PointFunction:
+    """Score each of these coordinates given the others, as if the law were normal."""
+    (given,) = np.nonzero(law.density.continuous & (law.draws.scale > 0))
+    given = np.union1d(given[: MAX_GIVEN * (len(given) <= MAX_GIVEN)], axes)
+    scale = law.draws.scale[given]
+    standard = winsorise(law.draws.thinned(2000)[:, given]) / scale
+    precision = np.linalg.pinv(np.atleast_2d(np.cov(standard.T)), hermitian=True)
+    duals = precision / np.sqrt(np.diag(precision)) / scale[:, None]
+    return _scores(law, given, duals[:, given.searchsorted(axes)])
 
 
 def _scores(law: ScalarLaw, axes: Array, duals: Array) -> PointFunction:

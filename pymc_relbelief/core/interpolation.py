@@ -205,12 +205,14 @@ def _curves(fine: _Fine, nodes: Nodes, intervals: Intervals, misfit: Misfit) -> 
 
     # More nodes do not help where the estimates are merely noisy, but do at the edge of a gap.
     sound = nodes.ratio.trusted & (nodes.ratio.mcse < MAX_MCSE / 2) | (nodes.log_density == NONE)
-    lumpy = ~fine.broken & (np.abs(misfit.excess[0]) > 6 * misfit.chance + SHAPE_MISFIT)
+    lumpy = ~fine.plain & (np.abs(misfit.excess[0]) > 6 * misfit.chance + SHAPE_MISFIT)
     # Nor does a mass tell its own place in a steep interval, as on the flank of a spike.
     flanks = misfit.steep & nodes.paired & (held > HEAVY)
-    failing = (fine.plain & sound[1:] & sound[:-1] | lumpy) & (held > SLIGHT)
+    # Where a branch may end, a slight misfit may be a jump.
+    suspect = fine.plain | fine.broken & nodes.turns
+    failing = (suspect & sound[1:] & sound[:-1] | lumpy) & (held > SLIGHT)
     failing |= flanks | fine.promising | nodes.turns & fine.hiding
-    heavy = (fine.plain | flanks | lumpy & (np.abs(misfit.excess[0]) > LUMP)) & (held > HEAVY)
+    heavy = (suspect | flanks | lumpy & (np.abs(misfit.excess[0]) > LUMP)) & (held > HEAVY)
     # Cells rank the values even where the densities are noisy, as a pilot's always are.
     heavy &= inner & (failing | ~nodes.each(each.pilot for each in nodes.comparisons))
     failing = inner & (failing | heavy)

@@ -27,18 +27,21 @@ def find_landmarks(draws: Draws, continuous: Array) -> tuple[Array, Array]:
         ranks = np.linspace(0, len(points) - 1, blocks + 1).astype(int)
         heights = -np.log(np.maximum(np.diff(ordered[:, ranks]), 1e-300) * blocks)
         ranges = ordered[:, -1 - len(points) // 200] - ordered[:, len(points) // 200]
-        rims = np.minimum(
-            np.maximum.accumulate(heights, 1), np.maximum.accumulate(heights[:, ::-1], 1)[:, ::-1]
-        )
-        dips = (rims - heights).max(axis=1) > PROMINENCE + CHANCE * np.log(len(heights))
+        parted = dips(heights).max(axis=1) > PROMINENCE + CHANCE * np.log(len(heights))
         narrow = np.exp(heights.max(axis=1)) * ranges > NARROW
-        for axis in np.flatnonzero(continuous & (dips | narrow)):
+        for axis in np.flatnonzero(continuous & (parted | narrow)):
             # The padding lets a peak lie at either end.
             padded = np.concatenate([[-np.inf], heights[axis], [-np.inf]])
             for peak in signal.find_peaks(padded, prominence=PROMINENCE)[0] - 1:
                 axes += [int(axis)] * len(FLANKS)
                 values += [*_around(ordered[axis, ranks], heights[axis], peak)]
     return np.array(axes, int), np.array(values, float)
+
+
+def dips(heights: Array) -> Array:
+    """Return how far each height lies below the lower of the peaks to its sides, along a row."""
+    left, right = (np.maximum.accumulate(heights[..., ::side], axis=-1) for side in (1, -1))
+    return np.minimum(left, right[..., ::-1]) - heights
 
 
 def _around(walls: Array, heights: Array, peak: int) -> Array:

@@ -115,6 +115,8 @@ def _walled(support: Support, question: Question, prior: Array, posterior: Array
         return support
     for side in (-1, 1) if len(prior) > 4 * WALL_RANKS[-1] else ():
         first, near, far = side * (point.low - prior[::-side][WALL_RANKS])
+        if abs(point.low - support.bound(side)) < near:  # it is that bound which stops them
+            continue
         # In a tail the draws would thin out, and four times as many take under twice the room.
         if 0 <= first < near / 10 < far / 30 and np.all(side * posterior < side * point.low):
             return replace(support, **{"low" if side < 0 else "high": point.low})

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_relbelief.core.effort import BLIND_MCSE
-from pymc_relbelief.core.estimates import Estimate
+from pymc_relbelief.core.effort import BLIND_MCSE, SKEWED_MCSE
+from pymc_relbelief.core.estimates import Estimate, finite
 from pymc_relbelief.core.grid import REMOTE, Grid
 from pymc_relbelief.core.laws import Array
 
 MAX_DISAGREEMENT = 4.0  # errors between two routes
+MAX_SHORTFALL = 2.5  # and at the hypothesis, where one route is seen to have found less mass
 MAX_FROM_COUNTS = 3.0  # and between paths and counts, which are unbiased and so get the benefit
 MAX_DENIED = 0.1  # of the columns; chance denies a hundredth of them
 UNSEEN_MASS = 2e-4  # that a branch may add to a tail, unseen by a thousand paths
@@ -33,10 +34,11 @@ def merged(estimate: Estimate, moved: Estimate, column: int) -> Estimate:
     Paths can only miss mass. So at that column, and where the first are noisy, it is the lower
     estimate that is in doubt.
     """
-    gap = _gap(estimate, moved)
-    one_sided = (np.arange(len(gap)) == column) | (estimate.mcse > BLIND_MCSE)
-    denied = np.where(one_sided, gap, np.abs(gap)) > MAX_DISAGREEMENT
-    return estimate.improved_by(moved.trusted_only(~(estimate.trusted & denied)))
+    gap, own = _gap(estimate, moved), np.arange(len(estimate.log)) == column
+    denied = np.where(own | (estimate.mcse > BLIND_MCSE), gap, np.abs(gap)) > MAX_DISAGREEMENT
+    denied[column] = gap[column] > MAX_SHORTFALL
+    first = estimate.trusted_only(~(own & moved.trusted & (gap < -MAX_SHORTFALL)))
+    return first.improved_by(moved.trusted_only(~(estimate.trusted & denied)))
 
 
 def beside(found: Estimate, withdrawn: Estimate, searched: list[int]) -> Estimate:
@@ -104,9 +106,11 @@ def outward_errors(estimate: Estimate, grid: Grid, level: float) -> Array:
 def shadow_errors(estimate: Estimate, grid: Grid) -> Array:
     """Return each density's error from a huge term such as the one that its neighbour met."""
     errors, at = np.zeros(len(estimate.log)), slice(grid.cells, 2 * grid.cells - 1)
-    own = estimate.mcse[at]
-    padded = np.pad(np.where((own > ONE_TERM) & np.isfinite(own), np.minimum(own, 1), 0), 1)
-    errors[at] = np.maximum(padded[2:], padded[:-2]) / 4
+    own = np.pad(np.minimum(finite(estimate.mcse[at]), 1), 1)
+    nearby = np.maximum(own[2:], own[:-2])
+    # Neighbours share the shape of their terms, so one that is noisy by itself is as noisy as they.
+    share = np.where(own[1:-1] > SKEWED_MCSE, 0.6, (nearby > ONE_TERM) / 4)
+    errors[at] = share * np.where(nearby > own[1:-1], nearby, 0)
     return errors
 
 

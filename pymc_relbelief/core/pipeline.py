@@ -1,6 +1,6 @@
 """What every row passes through: estimates are tried in turn, audited, and given a status."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -31,6 +31,8 @@ class Problem:
     fit_status: str  # what the sampler and the log density tell of the draws
     constant: bool = False
     singular: bool = False
+    # Tests the prior for a pole that is too faint to show in its draws, if one is suspected.
+    has_pole: Callable[[bool], bool] | None = None
     # With one coordinate a line is the whole space, and the estimate owes nothing to the draws.
     by_quadrature: bool = False
     poor_mcse: float = POOR_MCSE
@@ -53,7 +55,7 @@ class _Attempt:
         error = np.fmax(self.found.evidence.log_rb_mcse, 0)
         sound = self.agrees and self.comparison.covered
         fine = self.found.fine
-        coarse = self.comparison.fixed_grid and fine is not None and fine.is_coarse
+        coarse = self.comparison.fixed_grid and fine and (fine.is_coarse or fine.has_summits)
         return (
             sound,
             self.found.resolved,
@@ -107,11 +109,15 @@ def _settle(problem: Problem, results: Iterable[tuple[Comparison, Conclusions]])
     # A search that found more mass holds against a route that made none.
     if not found.resolved and not all(each.comparison.covered for each in attempts):
         found, covered = replace(found, evidence=Evidence()), False
+    suspected = not problem.singular and best is not None and best.comparison.turns[1]
+    if faint_pole := suspected and problem.has_pole is not None and problem.has_pole(True):
+        inferences = replace(found.inferences, strength=np.nan, strength_mcse=np.nan)
+        found = replace(found, evidence=Evidence(), inferences=inferences)
     needed = best.comparison.prior_draws_needed if best and best is attempts[0] else 0
     status, *others = statuses(
         Checks(
             varies=not problem.constant,
-            finite_prior=not problem.singular,
+            finite_prior=not (problem.singular or faint_pole),
             agrees=not best or best.agrees,
             covered=covered,
             enough_prior=not needed or (found.resolved and found.ranked),

@@ -79,13 +79,13 @@ def assess_elements(
     problems = []
     for index, (layout, question) in enumerate(zip(layouts, questions, strict=True)):
         draws = [Samples(law.values[:, index], law.draws.chains) for law in laws]
-        singular = layout is not None and is_singular(
-            draws[1].values, layout, question, partial(redrawn_element, index)
-        )
-        alone = len(laws[0].density.continuous) == 1
-        problems.append(
-            Problem(question, draws[0], draws[1], subject.fit_status, not layout, singular, alone)
-        )
+        problem = Problem(question, draws[0], draws[1], subject.fit_status, constant=not layout)
+        if layout:
+            redraw = partial(redrawn_element, index)
+            has_pole = partial(is_singular, draws[1].values, layout, question, redraw)
+            alone = len(laws[0].density.continuous) == 1
+            problem = replace(problem, singular=has_pole(), has_pole=has_pole, by_quadrature=alone)
+        problems.append(problem)
     together: dict[int, Comparison] = {}
     if size >= MANY:
         asked = [problem.asked for problem in problems]

@@ -15,14 +15,16 @@ from pymc_relbelief.core.conditioning import (
     Pilot,
     Source,
     best_pilot,
+    extend,
     over_integers,
     refine,
     side_of,
+    whole_rounds,
 )
 from pymc_relbelief.core.counting import count
 from pymc_relbelief.core.coverage import covers, overflows
 from pymc_relbelief.core.crowd import CURVE_MCSE, NULL_MCSE, Crowd
-from pymc_relbelief.core.effort import BLIND_MCSE, MAX_SLACK, SKEWED_MCSE, USABLE_MCSE, Effort
+from pymc_relbelief.core.effort import BLIND_MCSE, MAX_SLACK, USABLE_MCSE, Effort
 from pymc_relbelief.core.estimates import Estimate
 from pymc_relbelief.core.families import Families
 from pymc_relbelief.core.grid import REMOTE, Grid
@@ -53,9 +55,12 @@ NOISY_DIMENSION = 100  # coordinates times slack, from which a regression on the
 ROUGH_VARIANCE = 2.0  # of the terms, with which ten thousand paths leave an error of 0.015
 DOMINANT = np.log(5.0)  # a way to a bound that finds this much more mass is the only true one
 MAX_COPIES = 8  # of each draw, moved on by MCMC; pulling draws costs less than more of them
-MAX_MULTIPLIED = 1.5e6  # evaluations for the paths through all the draws: half a second
+MAX_PERSISTENCE = 6e6  # evaluations for those paths: two seconds, as pulling draws would take
 CHECK_MCSE = 0.1, 0.02  # of counts that only check an estimate: by MCMC, and by cheap new draws
 ROUGH_CURVE = 0.1  # the error of a fifth of the curve's bulk, from which more draws are counted
+UNCONFIRMED = 0.05  # the least error of blind paths alone, which have missed by three times this
+FEW = 20  # draws near a hypothesis or beyond it, which cannot show that half is missing
+NEARLY = 0.9  # of the way there; so few draws get further if it is 3 deviations away
 OVERLAP = 0.25  # of the prior's draws under the posterior, at which moving them gains nothing
 
 
@@ -84,8 +89,9 @@ class Side:
         self._chosen: dict[str, Source] = {}  # by purpose, so that a finer grid needs no pilots
         self._pilots: dict[str, Pilot | None] = {}  # on the present grid
         self._tried: list[Pilot] = []  # for the curve, on the present grid
-        self._curve: Pilot | None = None  # the best of those, with all its terms
+        self._refined: dict[int, Pilot] = {}  # with all their terms, by the identity of the source
         self._cut_short = False  # whether the point's lines were, in the hope of aimed paths
+        self._confirmed = False  # whether pulled draws have given a second estimate
         self._unmixed = False  # whether pulled draws have failed in a way that would recur
         self._counted = count(law.values, law.draws.chains, grid)
         self._levels = grid.support.level(law.values)
@@ -132,11 +138,6 @@ class Side:
             for key, curve in [pilot.goal.variances(pilot.terms)]
         )
 
-    def _evaluations_for(self, source: Source) -> float:
-        """Return the evaluations that a piloted source takes for each draw."""
-        pilots = (each for each in self._pilots.values() if each and each.source is source)
-        return next((each.evaluations_per_draw for each in pilots), np.inf)
-
     def _target(self, level: float) -> Target | None:
         """Return the level as a target, if it is far and paths can be aimed at it."""
         if self.layout.atoms.size or not self.law.density.continuous.all():
@@ -152,7 +153,7 @@ class Side:
         if grid is not self.grid:
             self.grid = self.families.grid = grid
             self._pilots.clear()
-            self._tried, self._curve = [], None
+            self._tried, self._refined = [], {}
             self._counted = count(self.law.values, self.law.draws.chains, grid)
         law, self.covered = self.law, True
         self._chosen.pop("point", None)
@@ -254,8 +255,7 @@ class Side:
             self.effort, work=share * self.effort.work, turns=self.families.survey.turns
         )
         refined = refine(law, pilot, effort, give_up or self._hopeless)
-        if pilot.source is self._chosen.get("curve"):
-            self._curve = refined
+        self._refined[id(pilot.source)] = refined
         return refined.mean(law)
 
     def _to_bound(self) -> Pilot | None:
@@ -312,8 +312,8 @@ class Side:
 
         pilot = self._pilot("point", (p and source(p) for p in chain([proven], others)), goal)
         assert pilot is not None and isinstance(pilot.source, OnPaths)
-        if pilot.source.paths is proven and self._curve:
-            self._adopt("point", self._curve.narrowed(grid, goal))
+        if pilot.source.paths is proven:
+            self._adopt("point", self._refined[id(curve)].narrowed(grid, goal))
         self.terrain.favourite = self.terrain.favourite or pilot.source.paths.kind
         far = self._target(self.grid.focus[0]) is not None
         self._cut_short = far and pilot.source.paths.monotone
@@ -357,7 +357,7 @@ class Side:
         if remote:
             estimate = self._searched(estimate, plain, level, column)
         if self.covered:
-            estimate = self._with_more_draws(estimate, column, remote)
+            estimate = self._with_more_draws(estimate, column)
         # New draws of a prior cost less than pulled ones, however many it takes.
         if not remote or (self.crowd.redraw and not grid.is_beyond(self._levels, column)):
             estimate = self._with_counted_null(estimate, column, always=families.survey.may_branch)
@@ -380,9 +380,11 @@ class Side:
         # Pulled draws may all follow one branch. Where the law's own reach, they would tell.
         pulled = self._with_counted_null(pulled, column, always=not unseen)
         # With no draw to vouch for them, noisy terms may lack most of the mass.
-        if unseen and pulled.log[column] == estimate.log[column]:
+        if pulled.log[column] == estimate.log[column]:
             blind = grid.columns_towards(self._levels, level, column)
-            pulled = pulled.trusted_only(~(blind & (pulled.mcse[column] > BLIND_MCSE)))
+            pulled = pulled.trusted_only(~(unseen & blind & (pulled.mcse[column] > BLIND_MCSE)))
+            if not self._confirmed and self._is_blind(column):
+                pulled = widened(pulled, blind * np.fmax(pulled.mcse[column], UNCONFIRMED))
         self.covered |= bool(pulled.trusted[column])
         return pulled
 
@@ -392,9 +394,21 @@ class Side:
         if not remote or not self.crowd.is_remote(self.grid, column):
             turns = self.families.survey.turns
             return estimate.is_within(column, max(USABLE_MCSE * turns, self._poor_mcse))
-        pilot = self._pilots.get("bound" if self.grid.bound_side else "point")
-        skewed = pilot and pilot.source is self._null_source and pilot.variance > ROUGH_VARIANCE
-        return estimate.is_within(column, min(SKEWED_MCSE if skewed else np.inf, self._poor_mcse))
+        return estimate.is_within(column, self._poor_mcse) and not self._is_blind(column)
+
+    def _is_blind(self, column: int) -> bool:
+        """Whether paths may lack mass at a hypothesis beyond the draws, and show no sign of it."""
+        grid, pilot = self.grid, self._refined.get(id(self._null_source))
+        if pilot is None or len(self.law.density.continuous) == 1:
+            return False
+        if grid.bound_side and self.way != "crossing":
+            return False  # rays and vanishing scales take every draw to the bound
+        values, middle = self.crowd.samples.values, self.law.middle_values[1]
+        goal = grid.support.value(grid.nearest(column, self._levels))
+        beyond = np.sum((values - middle) / (goal - middle) > NEARLY) < FEW
+        # Past a corner, the paths may all miss a branch.
+        branches = self.law.corners and self._may_branch
+        return beyond and (branches or pilot.key_variance > MAX_AIMED_VARIANCE)
 
     def _with_counted_null(self, estimate: Estimate, column: int, always: bool = False) -> Estimate:
         """Count more draws at the hypothesis. A large error may also be an understated one."""
@@ -447,31 +461,28 @@ class Side:
         self._chosen["point"], self.covered = source, True
         return merged(estimate, self._refine(pilot), column)
 
-    def _with_more_draws(self, estimate: Estimate, column: int, remote: bool) -> Estimate:
-        """Repeat the paths through more draws, where the quantity turns and a few times will do."""
-        source, error = self._null_source, estimate.mcse[column]
-        turns = self.families.survey.turns
+    def _with_more_draws(self, estimate: Estimate, column: int) -> Estimate:
+        """Follow the paths through more draws, where the quantity turns and that clearly helps."""
+        source, turns = self._null_source, self.families.survey.turns
         if source is None or (source.paths.monotone and not (turns or source.law.corners)):
             return estimate
-        copies = np.ceil((error / self.effort.rough_mcse) ** 2 - 0.4)
-        # Among the draws, large terms are bounded: it is only their number that is lacking.
-        if not remote and not self._is_good(estimate, column):
-            copies = MAX_COPIES
-        elif not (estimate.trusted[column] and 2 <= copies <= MAX_COPIES):
+        pilot, law = self._refined.get(id(source)), source.law
+        if pilot is None or self.effort.slack > 1:
             return estimate
-        # Where the paths are dear, it is the budget and not the draws that limits the error.
-        dear = self._evaluations_for(source) * len(source.law.values) > MAX_MULTIPLIED
-        if dear or self.effort.slack > 1:
-            return estimate
-        draws = multiply(source.law.density, source.law.draws, int(copies), self.rng)
-        law = source.law.with_draws(draws)
-        steps = source.paths.steps
-        paths = replace(source.paths, steps=lambda rows, at: steps(rows // int(copies), at))
         key = source.grid.null_columns[self.grid.null_columns.index(column)]
-        pilot = best_pilot(law, [replace(source, law=law, paths=paths)], Goal([key]))
-        assert pilot is not None
-        effort = replace(self.effort, work=2 * self.effort.work, target_mcse=0.02, turns=True)
-        found = refine(law, pilot, effort).mean(law)
+        error = np.fmin(pilot.mean(law).mcse[key], 1)
+        most = min(MAX_PERSISTENCE / pilot.evaluations_per_draw, MAX_COPIES * len(law.values))
+        total = min(pilot.draws * (error / (0.8 * self.effort.rough_mcse)) ** 2, most)
+        reached = error * (pilot.draws / total) ** 0.5
+        if not reached < min(0.8 * estimate.mcse[column], 1.5 * USABLE_MCSE):
+            return estimate
+        if (copies := round(total / len(law.values))) > 1:
+            law = law.with_draws(multiply(law.density, law.draws, copies, self.rng))
+            steps = source.paths.steps
+            paths = replace(source.paths, steps=lambda rows, at: steps(rows // copies, at))
+            pilot = best_pilot(law, [replace(source, law=law, paths=paths)], pilot.goal)
+            assert pilot is not None
+        found = extend(law, pilot, whole_rounds(law.draws, total)).mean(law)
         if source.grid is self.grid:
             return estimate.improved_by(found)
         return estimate.corrected_by(column, found[[key]]) if found.trusted[key] else estimate
@@ -568,6 +579,7 @@ class Side:
             self._unmixed = destination.branches
             return estimate
         self.methods.append("umbrella")
+        self._confirmed |= column in grid.null_columns and pulled.is_within(column, USABLE_MCSE)
         if not self.covered:
             pulled = beside(pulled, estimate, [column, *grid.limit_columns])
         return merged(estimate, pulled, column)

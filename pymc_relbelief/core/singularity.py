@@ -9,16 +9,16 @@ from itertools import chain
 
 import numpy as np
 
-from pymc_relbelief.core.belief import Hypothesis, Question
+from pymc_relbelief.core.belief import Question
 from pymc_relbelief.core.conditioning import OnPaths
 from pymc_relbelief.core.crowd import Redraw
 from pymc_relbelief.core.frames import Survey
-from pymc_relbelief.core.laws import Array
+from pymc_relbelief.core.laws import Array, ScalarLaw
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.paths import Paths, axis_lines, regression_lines
 
 SEED = 0  # the verdict is a property of the model, and must not change with the user's seed
-DRAWS = 32_000
+DRAWS, MORE_DRAWS = 32_000, 2**18
 AMID = 0.01  # of the draws on each side; in a tail, terms are heavy for other reasons
 CROWDING = 3.5  # errors by which the draws are denser near the point; a logarithmic pole has 6
 NEAREST = 400, 2500  # draws whose lines are followed: the large terms are among theirs
@@ -26,18 +26,35 @@ NEAREST_VALUES = 1e5  # their coordinates; a wide model has fewer draws in all
 TAIL = 120  # terms, which give the shape to a tenth
 # The shape is 1 at a logarithmic pole, as that of a * b, and 1/2 at the cusp of a * b + c * d.
 MAX_SHAPE = 0.72
+UNCLEAR = 0.12  # two errors of a shape near that
 
 
-def is_singular(values: Array, layout: Layout, question: Question, redraw: Redraw) -> bool:
-    """Whether the hypothesis is a point amid the prior's `values`, with an infinite density."""
+def is_singular(
+    values: Array, layout: Layout, question: Question, redraw: Redraw, suspected: bool = False
+) -> bool:
+    """Whether the hypothesis is a point amid the prior's `values`, with an infinite density.
+
+    Unless that is `suspected`, it is tested only if the values crowd about the point.
+    """
     point = question.hypothesis
     if not point or not point.is_point or question.delta or layout.is_event or not layout.smooth:
         return False
+    gaps = (values[~np.isin(values, layout.atoms)] if len(layout.atoms) else values) - point.low
     on_atom = np.any(np.abs(layout.atoms - point.low) <= 1e-9 * abs(point.low))
-    if on_atom or not _crowded(values, point, layout):
+    if on_atom or len(gaps) < 500 or not AMID < np.mean(gaps > 0) < 1 - AMID:
         return False
-    law = redraw(SEED, DRAWS)
-    grid = layout.grid(question)
+    if not suspected and not _crowded(gaps):
+        return False
+    shape = _lightest_tail(redraw(SEED, DRAWS), layout, question)
+    if abs(shape - MAX_SHAPE) < UNCLEAR:  # a faint pole shows only further out in the tail
+        shape = _lightest_tail(redraw(SEED, MORE_DRAWS), layout, question)
+    return shape >= MAX_SHAPE
+
+
+def _lightest_tail(law: ScalarLaw, layout: Layout, question: Question) -> float:
+    """Return the smallest shape of the terms' tail on any lines, or one that is clearly small."""
+    assert question.hypothesis is not None
+    grid, point = layout.grid(question), question.hypothesis
     survey = Survey(law, grid, layout.atoms, 0.0, np.random.default_rng(SEED))
     count = int(np.clip(NEAREST_VALUES / len(law.draws.scale), *NEAREST))
     rows = np.argsort(np.abs(law.values - point.low))[:count]
@@ -55,16 +72,13 @@ def is_singular(values: Array, layout: Layout, question: Question, redraw: Redra
         tail = np.log(terms[: min(TAIL, len(law.values) // 40)])
         if np.isfinite(tail).all():
             shapes.append(np.mean(tail - tail[-1]))  # Hill's estimate
-            if shapes[-1] < MAX_SHAPE:
-                return False
-    return bool(shapes)
+            if shapes[-1] < MAX_SHAPE - UNCLEAR:
+                break
+    return float(min(shapes, default=0))
 
 
-def _crowded(values: Array, point: Hypothesis, layout: Layout) -> bool:
-    """Whether the draws lie on both sides of the point, and get denser as they near it."""
-    gaps = (values[~np.isin(values, layout.atoms)] if len(layout.atoms) else values) - point.low
-    if len(gaps) < 500 or not AMID < np.mean(gaps > 0) < 1 - AMID:
-        return False
+def _crowded(gaps: Array) -> bool:
+    """Whether the draws get denser as their gaps to a point shrink."""
     ranks = np.array([max(len(gaps) // 200, 80), len(gaps) // 4])
     near, wide = ranks / np.sort(np.abs(gaps))[ranks]
     return bool(np.log(near / wide) > CROWDING / np.sqrt(ranks[0]))

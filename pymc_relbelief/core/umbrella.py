@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from pymc_relbelief.core.bridge import Normalizer
-from pymc_relbelief.core.conditioning import Goal, OnPaths, Source, best_pilot, refine
+from pymc_relbelief.core.conditioning import Goal, OnPaths, Pilot, Source, best_pilot, refine
 from pymc_relbelief.core.effort import Effort
 from pymc_relbelief.core.estimates import Estimate, scalar_estimate
 from pymc_relbelief.core.grid import Grid
@@ -66,6 +66,8 @@ def pull(
         return None
     part, support = connected_part(law, rng), grid.support
     effort = replace(effort, target_mcse=max(effort.target_mcse, 0.005))
+    if destination.branches:  # paths are then dear, but the pulled draws were dearer
+        effort = replace(effort, work=4 * effort.work, turns=True)
     try:
         pulled, tilt, scattered = _anneal(law, part, support, destination, sources, audit, rng)
         density, starts = part.density(pulled.density), pulled.draws.points[:, part.axes]
@@ -90,10 +92,15 @@ def pull(
     for mass, draws in masses:
         points.append(part.completed(draws.points))
         there = law.with_draws(replace(draws, points=points[-1]))
-        pilot = best_pilot(there, sources(there, tilt), destination.goal)
+        tried: list[Pilot] = []
+        pilot = best_pilot(there, sources(there, tilt), destination.goal, tried=tried)
         if pilot is None or (not modes and pilot.variance > MAX_VARIANCE):
             return None
-        share = refine(there, pilot, effort).mean(there).times(_scalar(mass, rng))
+        # Terms may turn out to be heavy-tailed, which no pilot shows.
+        for pilot in sorted(tried, key=lambda each: each.effort(DRAWS))[:2]:
+            share = refine(there, pilot, effort).mean(there).times(_scalar(mass, rng))
+            if share.trusted[destination.goal.key].all() or not mass.trusted:
+                break
         found = share if found is None else found.plus(share)
     assert found is not None and pilot is not None
     source = pilot.source
