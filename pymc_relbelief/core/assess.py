@@ -67,7 +67,7 @@ def assess(
             "+".join(dict.fromkeys(posterior.methods + prior.methods)) or "counts",
             covered=posterior.covered and prior.covered,
             turns=(posterior.families.survey.turns, prior.families.survey.turns),
-            corners=posterior.law.corners,
+            corners=posterior.law.corners, rough_prior=prior.is_rough,
         )  # fmt: skip
 
     def finished(after: Estimate, before: Estimate) -> Comparison:

@@ -24,3 +24,4 @@ class Comparison:
     # Whether the quantity was seen to turn or branch, under the posterior and under the prior.
     turns: tuple[bool, bool] = (False, False)
     corners: bool = False  # whether its formula has branches, even if it is monotone
+    rough_prior: bool = False  # whether the prior's terms vary as they would at a pole

@@ -25,8 +25,8 @@ REDRAWN_AT_ONCE = 2**17
 MAX_MOVED = 2.6e5  # points of short chains: 64 for each of 4,000 draws
 MOVING_WORK = 2.5e8  # array operations, at one evaluation for each; a move takes about ten
 ENOUGH = 400  # draws, which count a mass to 0.05
-CURVE_MCSE = 0.025  # what counts aim at along the curve
-NULL_MCSE = 0.012  # and at the hypothesis
+CURVE_MCSE = 0.025, 0.01  # for draws by MCMC, and for cheap new ones
+NULL_MCSE = 0.012  # what counts aim at for the hypothesis
 
 
 @dataclass
@@ -50,6 +50,11 @@ class Crowd:
         if error < 1.5 * aim or not self.grow((error / aim) ** 2):
             return counted
         return count_with_densities(self.samples, grid, self.atoms)
+
+    @property
+    def curve_mcse(self) -> float:
+        """What counts aim at along the curve."""
+        return CURVE_MCSE[bool(self.redraw)]
 
     def is_remote(self, grid: Grid, column: int) -> bool:
         """Whether too few draws lie at a null column, or beyond it, for counts to serve."""
@@ -102,7 +107,7 @@ def _compare_on(grid: Grid, crowds: Sequence[Crowd], power: float) -> Comparison
             crowd.grow(np.inf)
         else:
             crowd.estimate(grid, grid.key_columns, NULL_MCSE)
-    after, before = (crowd.estimate(grid, grid.bulk_columns, CURVE_MCSE) for crowd in crowds)
+    after, before = (each.estimate(grid, grid.bulk_columns, each.curve_mcse) for each in crowds)
     ratio = after.over(before)
     if grid.bound_side:
         limit = counted_limit(crowds[0].samples, crowds[1].samples, grid, power)

@@ -40,10 +40,11 @@ class Intervals:
     @classmethod
     def of(cls, nodes: Nodes) -> "Intervals":
         """Group the cells between the nodes."""
-        places, posterior, prior = [], [], []
+        places: list[Array] = []
+        posterior, prior = [], []
         for each, span, blank in zip(nodes.comparisons, nodes.spans, nodes.blanks, strict=False):
             grid = each.grid
-            places += [blank], blank + grid.node_levels[span].searchsorted(grid.edges, "right")
+            places += blank[None], blank + grid.node_levels[span].searchsorted(grid.edges, "right")
             posterior.append(each.posterior[: grid.cells])
             prior.append(each.prior[: grid.cells])
         continuous = np.concatenate([each.grid.continuous_cells for each in nodes.comparisons])

@@ -109,7 +109,8 @@ def _settle(problem: Problem, results: Iterable[tuple[Comparison, Conclusions]])
     # A search that found more mass holds against a route that made none.
     if not found.resolved and not all(each.comparison.covered for each in attempts):
         found, covered = replace(found, evidence=Evidence()), False
-    suspected = not problem.singular and best is not None and best.comparison.turns[1]
+    rough = any(each.comparison.turns[1] or each.comparison.rough_prior for each in attempts)
+    suspected = rough and not problem.singular
     if faint_pole := suspected and problem.has_pole is not None and problem.has_pole(True):
         inferences = replace(found.inferences, strength=np.nan, strength_mcse=np.nan)
         found = replace(found, evidence=Evidence(), inferences=inferences)

@@ -117,9 +117,9 @@ def assess_elements(
             yield on_paths(Effort(effort.target_mcse, effort.work), rng, True)
         yield compare_counts(crowds, layout, problem.asked, first)
 
-    # Only the shared paths stop short of the target while draws are left.
-    for index in together if target_mcse is not None else ():
-        problems[index] = replace(problems[index], poor_mcse=min(1.5 * target_mcse, POOR_MCSE))
+    if target_mcse is not None:  # only the shared paths stop short of it while draws are left
+        for index in together:
+            problems[index] = replace(problems[index], poor_mcse=min(1.5 * target_mcse, POOR_MCSE))
     offers = [routes(i, each, problems[i]) if each else iter(()) for i, each in enumerate(layouts)]
     # A few slow rows should each show on the progress bar.
     yield from settle(problems, offers, int(np.clip(size // 6, 1, AT_ONCE)))

@@ -23,7 +23,7 @@ from pymc_relbelief.core.conditioning import (
 )
 from pymc_relbelief.core.counting import count
 from pymc_relbelief.core.coverage import covers, overflows
-from pymc_relbelief.core.crowd import CURVE_MCSE, NULL_MCSE, Crowd
+from pymc_relbelief.core.crowd import NULL_MCSE, Crowd
 from pymc_relbelief.core.effort import BLIND_MCSE, MAX_SLACK, USABLE_MCSE, Effort
 from pymc_relbelief.core.estimates import Estimate
 from pymc_relbelief.core.families import Families
@@ -59,6 +59,7 @@ MAX_PERSISTENCE = 6e6  # evaluations for those paths: two seconds, as pulling dr
 CHECK_MCSE = 0.1, 0.02  # of counts that only check an estimate: by MCMC, and by cheap new draws
 ROUGH_CURVE = 0.1  # the error of a fifth of the curve's bulk, from which more draws are counted
 UNCONFIRMED = 0.05  # the least error of blind paths alone, which have missed by three times this
+CALM = 0.05  # the variance of terms that owe next to nothing to the draws
 FEW = 20  # draws near a hypothesis or beyond it, which cannot show that half is missing
 NEARLY = 0.9  # of the way there; so few draws get further if it is 3 deviations away
 OVERLAP = 0.25  # of the prior's draws under the posterior, at which moving them gains nothing
@@ -181,7 +182,9 @@ class Side:
             return estimate
         if np.quantile(errors, 0.8) < ROUGH_CURVE and not self._has_spikes:
             return estimate
-        return self._with_counts(estimate, grid.bulk_columns, CURVE_MCSE)
+        return self._with_counts(
+            estimate, grid.bulk_columns, self.crowd.curve_mcse * self.effort.slack**0.5
+        )
 
     @property
     def _has_spikes(self) -> bool:
@@ -310,7 +313,8 @@ class Side:
             known = tried.get(id(paths))
             return known.narrowed(grid, goal) if known else replace(curve, paths=paths, grid=grid)
 
-        pilot = self._pilot("point", (p and source(p) for p in chain([proven], others)), goal)
+        sources = (source(paths) if paths else None for paths in chain([proven], others))
+        pilot = self._pilot("point", sources, goal)
         assert pilot is not None and isinstance(pilot.source, OnPaths)
         if pilot.source.paths is proven:
             self._adopt("point", self._refined[id(curve)].narrowed(grid, goal))
@@ -407,8 +411,8 @@ class Side:
         goal = grid.support.value(grid.nearest(column, self._levels))
         beyond = np.sum((values - middle) / (goal - middle) > NEARLY) < FEW
         # Past a corner, the paths may all miss a branch.
-        branches = self.law.corners and self._may_branch
-        return beyond and (branches or pilot.key_variance > MAX_AIMED_VARIANCE)
+        calm = CALM if self.law.corners and self._may_branch else MAX_AIMED_VARIANCE
+        return bool(beyond and pilot.key_variance > calm)
 
     def _with_counted_null(self, estimate: Estimate, column: int, always: bool = False) -> Estimate:
         """Count more draws at the hypothesis. A large error may also be an understated one."""
