@@ -99,7 +99,8 @@ def assess(
         nonlocal widen, extra
         found = conclude(comparison, question)
         wider = np.array(_open_sides(found, comparison)) & (widen < MAX_WIDENING)
-        wider |= (widen == 1) & (found.fine is not None and found.fine.has_summits)
+        if found.fine and found.fine.has_summits and not any(comparison.turns):
+            wider |= (widen == 1) & np.isinf([grid.support.low, grid.support.high])
         coarse = np.zeros((0, 2))
         if found.fine and (comparison.pilot or found.fine.is_coarse):
             dearness = np.sqrt(max(posterior.evaluations, prior.evaluations))

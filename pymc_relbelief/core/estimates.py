@@ -103,11 +103,12 @@ class Estimate:
     def corrected_by(self, column: int, better: "Estimate") -> "Estimate":
         """Replace one entry, and move the others as far as their errors go with its error."""
         own, place = self.noise[:, column], np.arange(len(self.log)) == column
-        # An entry that cannot be trusted says nothing of the others' errors.
+        # A poor entry, old or new, says nothing of the others' errors.
         # Nor does one whose error is mostly from quadrature, which its replicates do not carry.
         variance = max(own @ own, len(own) * self.mcse[column] ** 2 / 4)
-        slopes = finite(own @ self.noise / variance) * self.trusted[column]
-        noise = self.noise + (better.noise[:, 0] - own)[:, None] * slopes
+        gains = self.trusted[column] and better.is_within(0, 1.5 * self.mcse[column])
+        slopes = finite(own @ self.noise / variance) * gains
+        noise = self.noise + finite((better.noise[:, 0] - own)[:, None] * slopes)
         left = mean_square(noise)
         # So few replicates overstate the gain, most of all where one of them dominates.
         mcse = np.sqrt(np.maximum(self.mcse**2 - 0.85 * (mean_square(self.noise) - left), left))

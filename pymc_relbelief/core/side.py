@@ -32,7 +32,6 @@ from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.merging import (
     beside,
-    contradicted,
     denies,
     merged,
     outward_errors,
@@ -219,10 +218,12 @@ class Side:
         return widened(estimate, doubt)
 
     def _with_counts(self, estimate: Estimate, columns: Array | list[int], aim: float) -> Estimate:
-        """Take counts of many draws where they are clearly better, or deny the paths."""
+        """Take counts of many draws if they are clearly better in these columns, or deny them."""
         found = with_counts(estimate, self.crowd.estimate(self.grid, columns, aim))
-        if np.any(found.log[columns] != estimate.log[columns]):
-            self.methods.append("counts")
+        if np.all(found.log[columns] == estimate.log[columns]):
+            # Counts that only confirm it would make a smooth curve jagged.
+            return estimate if len(columns) == 1 and estimate.trusted[columns[0]] else found
+        self.methods.append("counts")
         return found
 
     def _integers(self) -> Iterator[Source]:
@@ -329,9 +330,13 @@ class Side:
         assert isinstance(pilot.source, OnPaths)
         found, grid, own = self._refine(pilot, give_up=give_up), self.grid, pilot.source.grid
         self._chosen["point"] = pilot.source
-        if denies(estimate[grid.null_columns], found[own.null_columns]):
+        first, second = estimate[grid.null_columns], found[own.null_columns]
+        # The failure of other paths says nothing against the curve's.
+        curve = self._chosen["curve"]
+        others = isinstance(curve, OnPaths) and curve.paths is not pilot.source.paths
+        if denies(first, second) or (others and first.trusted[0] > second.trusted[0]):
             return estimate
-        estimate = estimate.corrected_by(grid.null_columns[0], found[own.null_columns])
+        estimate = estimate.corrected_by(grid.null_columns[0], second)
         places = np.zeros(len(estimate.log), int)
         places[grid.node_columns[np.isin(grid.node_levels, own.node_levels)]] = own.node_columns
         return merged(estimate, found[places].where(places > 0, estimate), grid.null_columns[0])
@@ -416,16 +421,13 @@ class Side:
 
     def _with_counted_null(self, estimate: Estimate, column: int, always: bool = False) -> Estimate:
         """Count more draws at the hypothesis. A large error may also be an understated one."""
-        enough = min(0.7 * self.effort.poor_mcse * self.effort.slack**0.5, USABLE_MCSE)
-        precise, slack = estimate.is_within(column, enough), self.effort.slack**0.5
+        slack, cheap = self.effort.slack**0.5, bool(self.crowd.redraw)
+        enough = (0.4 if cheap and always else 0.7) * self.effort.poor_mcse * slack
+        precise = estimate.is_within(column, min(enough, USABLE_MCSE))
         if self.grid.bound_side or (precise and not always):
             return estimate
-        if precise:  # counts that only confirm it would make a smooth curve jagged
-            aim = CHECK_MCSE[bool(self.crowd.redraw)] * slack
-            counted = self.crowd.estimate(self.grid, [column], aim)
-            if not contradicted(estimate, counted)[column]:
-                return estimate
-        return self._with_counts(estimate, [column], NULL_MCSE * slack)
+        aim = (CHECK_MCSE[cheap] if precise else NULL_MCSE) * slack
+        return self._with_counts(estimate, [column], aim)
 
     @property
     def _null_source(self) -> OnPaths | None:
