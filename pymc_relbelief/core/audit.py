@@ -68,6 +68,14 @@ def audit(estimate: Estimate, log_excess: Array | float, grid: Grid, draws: Samp
     return "unvisited" if np.any(seen[failed] < UNVISITED * due[failed]) else "differs"
 
 
+def differ(posterior: Samples, prior: Samples) -> bool:
+    """Whether the posterior's draws plainly fall otherwise among the prior's deciles."""
+    deciles = prior.ordered[np.arange(1, 10) * len(prior.ordered) // 10]
+    shares = [each.ordered.searchsorted(deciles) / len(each.ordered) for each in (posterior, prior)]
+    sizes = (effective_size(special.expit(e.values), e.chains) for e in (posterior, prior))
+    return bool(np.max((shares[0] - shares[1]) ** 2) > MAX_DEVIANCE * sum(0.25 / n for n in sizes))
+
+
 @cache
 def _windows(cells: int) -> tuple[Array, Array]:
     """Return the first cell of each window, and the one after its last."""

@@ -25,3 +25,4 @@ class Comparison:
     turns: tuple[bool, bool] = (False, False)
     corners: bool = False  # whether its formula has branches, even if it is monotone
     rough_prior: bool = False  # whether the prior's terms vary as they would at a pole
+    informed: bool = False  # whether the data are known to bear on it, even if RB is 1

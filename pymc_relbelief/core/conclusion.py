@@ -64,7 +64,8 @@ def _conclude(comparison: Comparison, question: Question, fine: FineCurve | None
     known = bulk[bulk.trusted]
     errors = FLAT_ERRORS if len(bulk.log) > 2 else 2
     shapeless = (
-        len(known.log) > len(bulk.log) / 2
+        not comparison.informed
+        and len(known.log) > len(bulk.log) / 2
         and (abs(known.log) <= errors * known.mcse).all()
         and (null is None or abs(null.log[0]) <= errors * null.mcse[0])
         and (len(known.log) > 1 or items.trusted.all())

@@ -62,6 +62,11 @@ class Grid:
         return cells
 
     @property
+    def is_event(self) -> bool:
+        """Whether the levels are those of an event's margin."""
+        return self.bulk == (-np.inf, np.inf)
+
+    @property
     def null_columns(self) -> list[int]:
         """The columns that the evidence is computed from."""
         if self.null_cells is None:

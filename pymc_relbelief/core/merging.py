@@ -32,13 +32,14 @@ def merged(estimate: Estimate, moved: Estimate, column: int) -> Estimate:
     """Take what paths that were made for one column have found, unless the first ones deny it.
 
     Paths can only miss mass. So at that column, and where the first are noisy, it is the lower
-    estimate that is in doubt.
+    estimate that is in doubt. If the first fall short there, they are in doubt everywhere.
     """
     gap, own = _gap(estimate, moved), np.arange(len(estimate.log)) == column
+    short = (gap < -MAX_SHORTFALL) & moved.trusted[column] & (gap[column] < -MAX_SHORTFALL)
+    estimate = estimate.trusted_only(~short)
     denied = np.where(own | (estimate.mcse > BLIND_MCSE), gap, np.abs(gap)) > MAX_DISAGREEMENT
     denied[column] = gap[column] > MAX_SHORTFALL
-    first = estimate.trusted_only(~(own & moved.trusted & (gap < -MAX_SHORTFALL)))
-    return first.improved_by(moved.trusted_only(~(estimate.trusted & denied)))
+    return estimate.improved_by(moved.trusted_only(~(estimate.trusted & denied)))
 
 
 def beside(found: Estimate, withdrawn: Estimate, searched: list[int]) -> Estimate:

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from pymc_relbelief.core.audit import audit
+from pymc_relbelief.core.audit import audit, differ
 from pymc_relbelief.core.belief import Belief, Curve, Evidence, Inferences, Question, Region
 from pymc_relbelief.core.comparison import Comparison
 from pymc_relbelief.core.conclusion import Conclusions, conclude_all
@@ -81,7 +81,13 @@ def settle(
 def _concluded(
     problems: list[Problem], comparisons: list[Comparison]
 ) -> Iterator[tuple[Comparison, Conclusions]]:
-    comparisons = list(map(_vouched, problems, comparisons))
+    comparisons = [
+        # An event may have an RB of 1 by symmetry, though the data move its margin.
+        replace(each, informed=differ(problem.posterior, problem.prior))
+        if each.grid.is_event
+        else _vouched(problem, each)
+        for problem, each in zip(problems, comparisons, strict=True)
+    ]
     found = conclude_all(comparisons, [problem.asked for problem in problems])
     return zip(comparisons, found, strict=True)
 

@@ -97,7 +97,7 @@ class Side:
         self._levels = grid.support.level(law.values)
         distances = [Target(law, grid.support, level).distance for level in grid.focus]
         distance = min(np.nan_to_num(np.abs(distances), posinf=0), default=0.0)
-        if prior is None and np.isfinite(grid.bulk).all():
+        if prior is None and not grid.is_event:
             under = Target(law, grid.support, np.mean(grid.bulk)).distance
             distance = max(distance, np.nan_to_num(abs(under), posinf=0))
         noisy = int(law.density.continuous.sum()) * effort.slack >= NOISY_DIMENSION
