@@ -208,10 +208,10 @@ def _curves(fine: _Fine, nodes: Nodes, intervals: Intervals, misfit: Misfit) -> 
     lumpy = ~fine.plain & (np.abs(misfit.excess[0]) > 6 * misfit.chance + SHAPE_MISFIT)
     # Nor does a mass tell its own place in a steep interval, as on the flank of a spike.
     flanks = misfit.steep & nodes.paired & (held > HEAVY)
+    failing = (fine.plain & sound[1:] & sound[:-1] | lumpy) & (held > SLIGHT)
+    failing |= flanks | fine.promising | nodes.turns & fine.hiding
     # Where a branch may end, a slight misfit may be a jump.
     suspect = fine.plain | fine.broken & nodes.turns
-    failing = (suspect & sound[1:] & sound[:-1] | lumpy) & (held > SLIGHT)
-    failing |= flanks | fine.promising | nodes.turns & fine.hiding
     heavy = (suspect | flanks | lumpy & (np.abs(misfit.excess[0]) > LUMP)) & (held > HEAVY)
     # Cells rank the values even where the densities are noisy, as a pilot's always are.
     heavy &= inner & (failing | ~nodes.each(each.pilot for each in nodes.comparisons))

@@ -10,7 +10,7 @@ from pymc_relbelief.core.grid import REMOTE, Grid
 from pymc_relbelief.core.laws import Array
 
 MAX_DISAGREEMENT = 4.0  # errors between two routes
-MAX_SHORTFALL = 2.5  # and at the hypothesis, where one route is seen to have found less mass
+MAX_SHORTFALL = 2.5  # and by which one route is seen to have found less mass than another
 MAX_FROM_COUNTS = 3.0  # and between paths and counts, which are unbiased and so get the benefit
 MAX_DENIED = 0.1  # of the columns; chance denies a hundredth of them
 UNSEEN_MASS = 2e-4  # that a branch may add to a tail, unseen by a thousand paths
@@ -31,15 +31,16 @@ def prefer(conditioned: Estimate, other: Estimate) -> Estimate:
 def merged(estimate: Estimate, moved: Estimate, column: int) -> Estimate:
     """Take what paths that were made for one column have found, unless the first ones deny it.
 
-    Paths can only miss mass. So at that column, and where the first are noisy, it is the lower
-    estimate that is in doubt. If the first fall short there, they are in doubt everywhere.
+    Paths can only miss mass, so it is the lower estimate that is in doubt. If the first fall
+    short at that column, they are in doubt everywhere.
     """
     gap, own = _gap(estimate, moved), np.arange(len(estimate.log)) == column
     short = (gap < -MAX_SHORTFALL) & moved.trusted[column] & (gap[column] < -MAX_SHORTFALL)
     estimate = estimate.trusted_only(~short)
-    denied = np.where(own | (estimate.mcse > BLIND_MCSE), gap, np.abs(gap)) > MAX_DISAGREEMENT
-    denied[column] = gap[column] > MAX_SHORTFALL
-    return estimate.improved_by(moved.trusted_only(~(estimate.trusted & denied)))
+    # Away from that column, a higher value may rest on one huge term.
+    denied = (gap > MAX_SHORTFALL) | (gap < -MAX_DISAGREEMENT) & (estimate.mcse < BLIND_MCSE)
+    moved = moved.trusted_only(~(estimate.trusted & denied))
+    return estimate.improved_by(moved).where(own, prefer(estimate, moved))
 
 
 def beside(found: Estimate, withdrawn: Estimate, searched: list[int]) -> Estimate:
