@@ -7,7 +7,7 @@ from scipy import special, stats
 from scipy.stats import norm
 
 import pymc_relbelief as rb
-from tests.fitting import assess, check_log_rb, container, exact_fit, normal_means
+from tests.fitting import assess, check, check_log_rb, container, exact_fit, normal_means, on_grid
 
 
 def ratio_log_rb(at, law):
@@ -84,3 +84,45 @@ def test_the_far_tail_of_a_ratio_as_an_event():
     mean, sd = law.mean(), law.std()
     size = stats.foldnorm(mean[0] / sd[0], scale=sd[0]).mean()
     check_log_rb(row, np.log(size * norm.pdf(0, mean[1], sd[1]) * np.pi), 0.05)
+
+
+def test_a_minimum_whose_tail_lies_past_a_corner():
+    """An eighth of the mass is where the second element is the smaller, and no draw leads there."""
+    t, fit, law = normal_means([-2.0, 0.4, 3.0], [0.25, 0.5, 0.5])
+    after = special.logsumexp(law.logpdf(0.5) - law.logsf(0.5)) + law.logsf(0.5).sum()
+    before = np.log(3 * norm.pdf(0.5) * norm.sf(0.5) ** 2)
+    check_log_rb(assess(*fit, {"q": t.min()}, ref_vals=0.5), after - before, 0.06)
+
+
+def test_a_rival_summit_beyond_the_draws():
+    with pm.Model() as model:
+        t = pm.Normal("t", 0, 1.2)
+        pm.Normal("y", pm.math.stack([pm.math.sin(t), t]), [0.2, 20], observed=[0.3, -12])
+    grid = np.linspace(-12, 12, 240_001)
+    log_likelihood = norm.logpdf(0.3, np.sin(grid), 0.2) + norm.logpdf(-12, grid, 20)
+    fit = exact_fit(t=on_grid(grid, np.exp(log_likelihood) * norm.pdf(grid, 0, 1.2)))
+    row = assess(fit, model, "t", ref_vals=0)
+    # The draws reach -4, and the summits go on rising to the left.
+    assert row["lrse"] < -5 or row["lrse_status"] == "beyond"
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("centres", [(0.712, -0.83), (2.275, 0.198)])
+def test_a_faint_pole_is_singular(centres, seed):
+    t, fit, _ = normal_means([-0.6, 0.5], 0.4, prior_sd=0.67 if centres[0] < 1 else 1)
+    row = assess(*fit, {"q": (t + np.array(centres)).prod()}, ref_vals=0, random_seed=seed)
+    assert row["status"] == "singular" and np.isnan(row["log_rb"]) and np.isnan(row["strength"])
+
+
+def test_a_point_beside_a_bound_is_no_wall():
+    t, fit, law = normal_means([0.1], 0.05, prior_sd=100)
+    row = assess(*fit, {"q": abs(t[0] - 0.11)}, ref_vals=1e-7)
+    check_log_rb(row, law.logpdf(0.11)[0] - norm.logpdf(0.11, 0, 100))
+    assert np.nanmin(row["grid"]) < 1e-7
+
+
+def test_an_event_whose_rb_is_one_by_symmetry_is_informed():
+    t, fit, _ = normal_means([1.0, 1.0, 0.0], [0.1, 0.1, 1e4])
+    rows = assess(*fit, {"even": t[0] < t[1], "unseen": t[2] > 0}, random_seed=1)
+    assert list(rows["status"].values) == ["ok", "uninformed"]
+    check(rows, "log_rb", 0)

@@ -61,6 +61,14 @@ def test_the_errors_of_counted_densities_cover_the_truth(law):
     assert np.median([each.mcse for each in found]) < 0.04
 
 
+def test_counts_do_not_fill_a_dip():
+    """The nearest draws lie on its two rims, where twice as many take hardly more room."""
+    rng, law = np.random.default_rng(0), stats.cauchy(-100)
+    for _ in range(10):
+        found = window_densities(np.arcsinh(law.rvs(40_000, random_state=rng)), np.zeros(1))
+        assert not found.trusted[0] or abs(found.log[0] - law.logpdf(0)) < 4 * found.mcse[0]
+
+
 def test_more_draws_keep_the_shares_of_modes_and_mix_them():
     shares, rng = np.array([0.8, 0.2]), np.random.default_rng(0)
 
@@ -86,7 +94,8 @@ def estimate(log, mcse, trusted=True):
 
 def test_at_the_hypothesis_the_route_that_finds_more_mass_wins():
     own = estimate([0, 0, 0], [0.05, 0.05, 0.2])
-    assert list(merged(own, estimate([2, 2, 2], 0.01), 0).log) == [2, 0, 2]
+    assert list(merged(own, estimate([0.05, 2, 2], 0.01), 0).log) == [0.05, 0, 2]
+    assert list(merged(own, estimate([2, 2, 2], 0.1), 0).log) == [2, 2, 2]
     assert list(merged(own, estimate([-2, -2, -2], 0.01), 0).log) == [0, 0, 0]
 
 
@@ -106,3 +115,10 @@ def test_an_error_of_quadrature_is_not_passed_on_to_other_entries():
     noise = np.resize([1.0, -1.0], REPLICATES)[:, None] * [1e-5, 0.1]
     own = Estimate(np.zeros(2), np.array([0.01, 0.1]), noise, np.ones(2, bool))
     assert abs(own.corrected_by(0, estimate([0.001], 0.001)).log[1]) < 0.001
+
+
+def test_nor_is_the_noise_of_a_poorer_estimate():
+    noise = np.resize([1.0, -1.0], REPLICATES)[:, None] * [0.02, 0.02]
+    own = Estimate(np.zeros(2), np.full(2, 0.02), noise, np.ones(2, bool))
+    found = own.corrected_by(0, estimate([1.0], 0.9, False))
+    assert found.log[1] == 0 and found.mcse[1] == pytest.approx(0.02)

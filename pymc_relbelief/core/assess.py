@@ -9,7 +9,6 @@ from pymc_relbelief.core.belief import Question
 from pymc_relbelief.core.comparison import Comparison
 from pymc_relbelief.core.conclusion import Conclusions, conclude
 from pymc_relbelief.core.crowd import Crowd
-from pymc_relbelief.core.curve import MAX_REGRIDS, divided
 from pymc_relbelief.core.effort import MAX_SLACK, USABLE_MCSE, Effort
 from pymc_relbelief.core.estimates import Estimate, effective_size
 from pymc_relbelief.core.grid import Grid
@@ -17,6 +16,7 @@ from pymc_relbelief.core.laws import ScalarLaw
 from pymc_relbelief.core.layout import Layout, check_prior_mass
 from pymc_relbelief.core.merging import denies
 from pymc_relbelief.core.nodes import find_span
+from pymc_relbelief.core.regridding import MAX_REGRIDS, divided
 from pymc_relbelief.core.side import Side
 from pymc_relbelief.core.terrain import Terrain
 
@@ -45,7 +45,7 @@ def assess(
     or 1, in coordinates in which a scale can reach zero.
     """
     widen, extra, sizes = np.ones(2), np.zeros(0), (_size(grounds[0][0]), _size(grounds[1][0]))
-    grid, levels = layout.grid(question), np.sort(layout.support.level(layout.continuous))
+    grid = layout.grid(question)
 
     def side(which: int, ground: Ground, prior: Side | None = None) -> Side:
         at_bound = (non_centred(which) or ground) if grid.bound_side else ground
@@ -108,7 +108,7 @@ def assess(
         if not len(coarse) and not wider.any():
             return None
         widen = np.where(wider, 5 * widen, widen)
-        extra = np.append(extra, divided(coarse, levels))
+        extra = np.append(extra, divided(coarse, layout))
         return layout.grid(question, (widen[0], widen[1]), extra_nodes=extra)
 
     def estimates(rough: bool) -> tuple[Estimate, Estimate]:

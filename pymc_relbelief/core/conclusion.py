@@ -18,6 +18,8 @@ from pymc_relbelief.core.laws import Array
 from pymc_relbelief.core.ranking import TIE, Ranking, curve_pieces, join, runs, without
 
 MAX_UNRESOLVED = 0.05  # posterior mass without an RB, beyond which nothing is ranked
+MAX_OUTRANKING = 1e-3  # and that may seem to outrank the estimate: a few stray draws
+OUTRANKING = 0.5  # nats, by which a ratio of a few draws is off
 FLAT_ERRORS = 3.5  # the largest of a few dozen errors of a curve that is flat
 QUADRATURE_ERROR = 3e-4
 FLAT_BAND = 0.15  # nats within which log RB must be known to lie before it is called flat
@@ -62,7 +64,7 @@ def _conclude(comparison: Comparison, question: Question, fine: FineCurve | None
 
     bulk = ratio[grid.bulk_columns]
     known = bulk[bulk.trusted]
-    errors = FLAT_ERRORS if len(bulk.log) > 2 else 2
+    errors = FLAT_ERRORS if len(bulk.log) > 2 or grid.is_event else 2
     shapeless = (
         not comparison.informed
         and len(known.log) > len(bulk.log) / 2
@@ -100,6 +102,8 @@ def _conclude(comparison: Comparison, question: Question, fine: FineCurve | None
     )
     shifted = np.hypot(shifted, fine.unsure(0.0) if fine else 0)
     best = _estimate(grid, items, fine, open_ends)
+    if fine is not None and _mass_above(comparison, fine, best[2]) > MAX_OUTRANKING:
+        best = np.nan, np.nan, np.nan, np.nan, "beyond"
     estimate, lrse_status = best[:4], best[4]
     strength = _strength(comparison, question, evidence, null, ranking, unresolved)
     if fine and null is not None and question.hypothesis and question.hypothesis.is_point:
@@ -258,6 +262,16 @@ def _estimate(
     if fine.ends[end] not in (grid.support.low, grid.support.high):  # a wall of the likelihood
         shift = np.hypot(shift, grid.support.value(fine.levels[inner]) - fine.ends[end])
     return fine.ends[end], float(shift), float(heights[0]), float(error), "edge"
+
+
+def _mass_above(comparison: Comparison, fine: FineCurve, log_rb: float) -> float:
+    """Return the posterior mass beyond the curve's ends whose RB, however rough, is above this."""
+    if fine.mass[0, 0] + fine.mass[0, -1] < MAX_OUTRANKING:
+        return 0.0
+    grid, cells = comparison.grid, slice(comparison.grid.cells)
+    outside = grid.columns_outside(fine.levels[0], fine.levels[-1])[cells] & grid.continuous_cells
+    above = comparison.ratio.log[cells] > log_rb + OUTRANKING
+    return float(np.exp(comparison.posterior.log[cells][outside & above]).sum())
 
 
 def _rivals(grid: Grid, fine: FineCurve, top: int) -> float:

@@ -8,13 +8,12 @@ import numpy as np
 
 from pymc_relbelief.core.belief import Question
 from pymc_relbelief.core.comparison import Comparison
-from pymc_relbelief.core.conclusion import conclude
 from pymc_relbelief.core.counting import count_with_densities, counted_limit
-from pymc_relbelief.core.curve import MAX_REGRIDS, divided
 from pymc_relbelief.core.estimates import Estimate, effective_size
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, Samples, ScalarLaw
 from pymc_relbelief.core.layout import Layout
+from pymc_relbelief.core.regridding import on_finer_grids
 from pymc_relbelief.core.sampler import walk
 
 # (a seed, a number of draws) -> the law with independent draws; fewer of them if they are dear
@@ -90,15 +89,9 @@ def compare_counts(
     probes, power = on_paths.prior[on_paths.grid.limit_columns[-2:]], np.nan
     if on_paths.grid.bound_side and probes.trusted.all():
         power = abs(np.ptp(probes.log) / np.ptp(on_paths.grid.focus[-2:]))
-    comparison = _compare_on(layout.grid(question), crowds, power)
-    levels, extra = np.sort(layout.support.level(layout.continuous)), np.zeros(0)
-    for _ in range(MAX_REGRIDS):
-        fine = conclude(comparison, question).fine
-        if fine is None or not fine.is_coarse or not len(fine.coarse):
-            break
-        extra = np.append(extra, divided(fine.coarse, levels))
-        comparison = _compare_on(layout.grid(question, extra_nodes=extra), crowds, power)
-    return comparison
+    return on_finer_grids(
+        lambda extra: _compare_on(layout.grid(question, extra_nodes=extra), crowds, power), layout
+    )
 
 
 def _compare_on(grid: Grid, crowds: Sequence[Crowd], power: float) -> Comparison:

@@ -16,10 +16,7 @@ from pymc_relbelief.core.laws import Array
 MIXING = linalg.hadamard(REPLICATES) / np.sqrt(REPLICATES)
 NONE = -1e6  # stands for the log of 0 in arithmetic
 ROUGH = 0.5  # nats by which log RB may differ from its rough value where it is not known
-HEAVY = 0.01  # posterior mass that an interval without values may hold; a region takes it whole
 DIP = 3.0  # nats between two summits, which noise does not make
-NEW_NODES = np.arange(1, 6) / 6
-MAX_REGRIDS = 3  # which leave 1/216 of an interval around a jump
 
 
 @dataclass(frozen=True)
@@ -81,18 +78,6 @@ def spread(rows: Array) -> float:
     """Return the error of a statistic from its value on each row of replicates."""
     deviations = rows[1:] - rows[0]
     return float((deviations[:-1] @ deviations[:-1] / (len(rows) - 2) + deviations[-1] ** 2) ** 0.5)
-
-
-def divided(intervals: Array, levels: Array) -> Array:
-    """Return new nodes for intervals: evenly spaced, and among the sorted draws if they crowd."""
-    nodes = [np.zeros(0)]
-    for low, high in intervals:
-        inside = levels[levels.searchsorted(low, "right") : levels.searchsorted(high)]
-        nodes.append(low + (high - low) * NEW_NODES)
-        counts = np.diff([0, *inside.searchsorted(nodes[-1]), len(inside)])
-        if counts.max() > 2 * HEAVY * len(levels):
-            nodes.append(inside[(NEW_NODES * len(inside)).astype(int)])
-    return np.concatenate(nodes)
 
 
 def peak(curve: FineCurve) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """Assess quantities from their prior and posterior draws, with no density to evaluate."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,9 +10,11 @@ from pymc_relbelief.core.comparison import Comparison
 from pymc_relbelief.core.counting import count
 from pymc_relbelief.core.estimates import MIN_EFFECTIVE_TERMS, Estimate
 from pymc_relbelief.core.grid import Grid
+from pymc_relbelief.core.interpolation import interpolate
 from pymc_relbelief.core.laws import Array, Samples
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.ratio_fit import RatioFit, fit_ratios
+from pymc_relbelief.core.regridding import on_finer_grids
 from pymc_relbelief.core.support import Support
 
 # Draws whose span gives a density, to one over their root. Autocorrelation may double that error.
@@ -43,41 +46,67 @@ def compare_draws(
     layouts: Sequence[Layout],
     questions: Sequence[Question],
     rng: np.random.Generator,
-) -> Iterator[Comparison]:
-    """Yield each quantity's estimates."""
+) -> Iterator[Iterator[Comparison]]:
+    """Yield each quantity's routes: a fit of all together, then its own on a finer grid."""
     grids = [
         layout.grid(question, narrow_cell=False)
         for layout, question in zip(layouts, questions, strict=True)
     ]
     plain = [i for i, layout in enumerate(layouts) if not layout.has_masses]
     fits = dict(zip(plain, _fit(posterior, prior, plain, grids, rng), strict=True))
-    for index, (layout, grid) in enumerate(zip(layouts, grids, strict=True)):
+
+    def routes(index: int, layout: Layout) -> Iterator[Comparison]:
         rows = [Samples(each.values[index], each.chains) for each in (posterior, prior)]
-        fit = fits.get(index)
-        if fit is not None:
-            estimates = _columns(fit, grid)
-        else:
-            after, before = (count(row.values, row.chains, grid) for row in rows)
-            estimates = after, before, after.over(before)
-            if layout.smooth and not layout.is_event:
-                estimates = _with_continuous_part(estimates, rows, layout, grid, rng)
-        if _misfits(estimates, rows, grid):
-            others = np.arange(len(estimates[2].log)) != grid.limit_columns[0]
-            estimates = *estimates[:2], estimates[2].trusted_only(others)
-        # The bounds on unseen masses allow for the autocorrelation of usual chains.
-        sizes = len(rows[0].values) / 4, len(rows[1].values)
-        method = "series" if layout.smooth and not layout.is_event else "counts"
-        needed = fit.prior_draws_needed if fit else _draws_needed(*estimates[:2], grid, sizes[1])
-        # It answers only where there are draws, so there is nothing further out to search for.
-        yield Comparison(
-            grid,
-            *estimates,
-            sizes,
-            method,
-            covered=True,
-            from_draws=True,
-            prior_draws_needed=needed,
-        )
+
+        def again(extra: Array) -> Comparison:
+            grid = layout.grid(questions[index], narrow_cell=False, extra_nodes=extra)
+            own = (replace(row, values=row.values[None]) for row in rows)
+            found = _fit(*own, [0] * (not layout.has_masses), [grid], rng)
+            return _compare(rows, layout, grid, _with_counted_cells(found, rows, grid), rng)
+
+        yield (first := _compare(rows, layout, grids[index], fits.pop(index, None), rng, True))
+        (fine,) = interpolate([first])
+        if fine and fine.is_coarse:
+            yield on_finer_grids(again, layout)
+
+    return (routes(index, layout) for index, layout in enumerate(layouts))
+
+
+def _compare(
+    rows: list[Samples],
+    layout: Layout,
+    grid: Grid,
+    fit: RatioFit | None,
+    rng: np.random.Generator,
+    fixed_grid: bool = False,
+) -> Comparison:
+    if fit is not None:
+        estimates = _columns(fit, grid)
+    else:
+        after, before = (count(row.values, row.chains, grid) for row in rows)
+        estimates = after, before, after.over(before)
+        if layout.smooth and not layout.is_event:
+            estimates = _with_continuous_part(estimates, rows, layout, grid, rng)
+    if _misfits(estimates, rows, grid):
+        others = np.arange(len(estimates[2].log)) != grid.limit_columns[0]
+        estimates = *estimates[:2], estimates[2].trusted_only(others)
+    # The bounds on unseen masses allow for the autocorrelation of usual chains.
+    sizes = len(rows[0].values) / 4, len(rows[1].values)
+    method = "series" if layout.smooth and not layout.is_event else "counts"
+    needed = fit.prior_draws_needed if fit else _draws_needed(*estimates[:2], grid, sizes[1])
+    # It answers only where there are draws, so there is nothing further out to search for.
+    return Comparison(
+        grid, *estimates, sizes, method,
+        covered=True, from_draws=True, prior_draws_needed=needed, fixed_grid=fixed_grid,
+    )  # fmt: skip
+
+
+def _with_counted_cells(fits: list[RatioFit], rows: list[Samples], grid: Grid) -> RatioFit | None:
+    """Count the masses of cells, which may be narrower than the bins of a fit."""
+    if not fits:
+        return None
+    after, before = (count(row.values, row.chains, grid)[: grid.cells] for row in rows)
+    return replace(fits[0], posterior_cells=after, prior_cells=before)
 
 
 def _misfits(estimates: Sequence[Estimate], rows: list[Samples], grid: Grid) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pymc_relbelief.core.comparison import Comparison
 from pymc_relbelief.core.cubics import STEPS, SUBCELLS, Cubics, fit_cubics
-from pymc_relbelief.core.curve import HEAVY, NONE, FineCurve, replicates
+from pymc_relbelief.core.curve import NONE, FineCurve, replicates
 from pymc_relbelief.core.estimates import mean_square
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.intervals import STEEP, Intervals, Misfit
@@ -32,6 +32,7 @@ DEEP = 60.0  # and below 0, from which no plot would show what more nodes find
 WIDE = 0.15  # posterior mass; the first nodes leave at most 0.1 between them
 NARROW = 0.02  # of the posterior's range: an interval that is left only around a jump
 MAX_UNKNOWN = 0.02  # posterior mass at which the curve may be left without values
+HEAVY = 0.01  # and that one interval without values may hold; a region takes or leaves it whole
 SLIGHT = 5e-4  # posterior mass that is not worth more nodes
 
 

@@ -16,7 +16,6 @@ from pymc_relbelief.core.comparison import Comparison
 from pymc_relbelief.core.conditioning import CURVE_WEIGHT, OVERHEAD, whole_rounds
 from pymc_relbelief.core.crossings import conditional_terms
 from pymc_relbelief.core.crowd import Crowd
-from pymc_relbelief.core.curve import MAX_REGRIDS
 from pymc_relbelief.core.effort import USABLE_MCSE, Effort
 from pymc_relbelief.core.estimates import REPLICATES, Estimate, Terms, average, with_control
 from pymc_relbelief.core.gaussian import winsorise
@@ -26,6 +25,7 @@ from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.levels import resolve_levels
 from pymc_relbelief.core.panels import Reach, fit_panels
 from pymc_relbelief.core.paths import clean
+from pymc_relbelief.core.regridding import MAX_REGRIDS
 from pymc_relbelief.core.separation import Separation, separate
 from pymc_relbelief.core.side import Side
 from pymc_relbelief.core.terrain import Terrain

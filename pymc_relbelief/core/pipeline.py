@@ -120,7 +120,7 @@ def _settle(problem: Problem, results: Iterable[tuple[Comparison, Conclusions]])
     if faint_pole := suspected and problem.has_pole is not None and problem.has_pole(True):
         inferences = replace(found.inferences, strength=np.nan, strength_mcse=np.nan)
         found = replace(found, evidence=Evidence(), inferences=inferences)
-    needed = best.comparison.prior_draws_needed if best and best is attempts[0] else 0
+    needed = best.comparison.prior_draws_needed if best and attempts[0].comparison.from_draws else 0
     status, *others = statuses(
         Checks(
             varies=not problem.constant,
@@ -136,7 +136,7 @@ def _settle(problem: Problem, results: Iterable[tuple[Comparison, Conclusions]])
     )
     if best and best.agrees:
         others += ["rerouted"] * (not all(each.merit[0] for each in attempts))
-        others += ["from_draws"] * (best.comparison.from_draws and best is not attempts[0])
+        others += ["from_draws"] * (best.comparison.from_draws > attempts[0].comparison.from_draws)
         others += ["unvisited"] * unvisited
     return Belief(
         found.evidence, found.inferences, found.curve, found.regions, found.plausible,

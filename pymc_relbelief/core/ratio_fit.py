@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 from pymc_relbelief.core import candidates
-from pymc_relbelief.core.estimates import REPLICATES, Estimate
+from pymc_relbelief.core.estimates import REPLICATES, Estimate, finite
 from pymc_relbelief.core.histograms import (
     FLOAT,
     OUTER_BINS,
@@ -22,12 +22,15 @@ from pymc_relbelief.core.histograms import (
     prior_bounds,
 )
 from pymc_relbelief.core.laws import Array
-from pymc_relbelief.core.series import Smooth, smooth
+from pymc_relbelief.core.series import Smooth, extend, kernel, smooth
 from pymc_relbelief.core.support import Support
 
 CHUNK_DRAWS = 400_000  # quantities are fitted together, as many as stay in the cache
 LIMIT_DEPTH = 10.0  # an edge this many levels from the median asks for the limit at the bound
 HAND_OVER = (0.5, 1.6)  # the normal scores between which the fit for a limit takes over
+AUDITED_WIDTHS = 0.7, 2.0  # bins, over which the fitted RB is compared with the counts'
+BEYOND_CHANCE = 3.0  # errors
+STEP_SHARE = 0.5
 LARGEST_MCSE = 0.7
 LARGEST_LEAP = 2.0  # in log RB, from the last draws to the bound
 FEWEST_BEYOND = 10  # prior draws on each side of the posterior median
@@ -148,7 +151,11 @@ def _fit(
     log_density = fit.log - np.log(posterior.size)
     log_rb = log_density - log_prior + np.log(prior.size)
     ratio_noise = noise[:, :, bins:] - prior_noise[:, :, -edges.shape[1] :]
-    ratio = _estimate(log_rb[:, bins:], ratio_noise, (bias + prior_bias)[:, bins:])
+    inner = slice(OUTER_BINS, OUTER_BINS + bins)
+    counts = np.array([after.counts, before.counts[:, inner]])
+    due = np.array([fit.expected, prior_fit.expected[:, inner]])
+    doubt = extend(_roughness(log_rb[:, :bins], counts, due, after)[None], after.bounds, near)[0]
+    ratio = _estimate(log_rb[:, bins:], ratio_noise, (bias + prior_bias + doubt)[:, bins:])
     if side:
         # Past the last draw, both densities fall as the prior's power of the gap.
         power = candidates.tail_power(prior, side)[:, None]
@@ -182,6 +189,27 @@ def _fit(
         )
         for row, size in enumerate(map(len, ragged))
     ]
+
+
+def _roughness(log_rb: Array, counts: Array, due: Array, after: Histogram) -> Array:
+    """Return the variance of log RB in each bin from a jump or a spike that no series follows.
+
+    `counts` and what the fits make `due` have the axes (the two laws, quantities, bins).
+    """
+    variance = np.zeros_like(log_rb)
+    for width in AUDITED_WIDTHS:
+        near = kernel(log_rb.shape[1], width)
+        seen, expected = counts @ near + 0.5, due @ near + 0.5
+        noise = (np.maximum(counts, due) @ near**2 + 0.5) / np.minimum(seen, expected) ** 2
+        misfit = np.subtract(*np.log(seen / expected))
+        chance = noise[0] * after.inflation[:, None] + noise[1]
+        variance = np.fmax(variance, misfit**2 * (misfit**2 > BEYOND_CHANCE**2 * chance))
+    # Within a bin, RB may step by as much as it departs from its neighbours' chord.
+    middles = (after.bounds[:, 1:] + after.bounds[:, :-1]) / 2
+    slopes = np.diff(log_rb) / np.diff(middles)
+    steps = np.diff(slopes) * np.minimum(np.diff(middles)[:, 1:], np.diff(middles)[:, :-1])
+    variance[:, 1:-1] += STEP_SHARE * finite(steps) ** 2
+    return ndimage.maximum_filter1d(variance, 3)
 
 
 def _estimate(log: Array, noise: Array, bias: Array) -> Estimate:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
-from itertools import islice
 
 import numpy as np
 
@@ -136,7 +135,7 @@ def assess_draws(
     """Assess quantities, one a row of the samples, that have no density to evaluate."""
     kept = [index for index, layout in enumerate(layouts) if layout]
     rows = slice(None) if len(kept) == len(layouts) else kept
-    comparisons = compare_draws(
+    routes = compare_draws(
         replace(posterior, values=posterior.values[rows]),
         replace(prior, values=prior.values[rows]),
         [layout for layout in layouts if layout],
@@ -146,10 +145,10 @@ def assess_draws(
     problems = [
         Problem(
             question, Samples(after, posterior.chains), Samples(before, prior.chains), fit_status,
-            constant=not layout,
+            constant=not layout, poor_mcse=np.inf,
         )
         for after, before, layout, question in zip(
             posterior.values, prior.values, layouts, questions, strict=True
         )
     ]  # fmt: skip
-    return settle(problems, [islice(comparisons, 1 if layout else 0) for layout in layouts])
+    return settle(problems, [next(routes) if layout else iter(()) for layout in layouts])

@@ -11,6 +11,7 @@ from functools import cache
 import numpy as np
 
 from pymc_relbelief.core.histograms import FLOAT, Histogram
+from pymc_relbelief.core.landmarks import dips
 from pymc_relbelief.core.laws import Array
 
 # Sizes of coefficients are in standard errors.
@@ -118,7 +119,7 @@ def smooth(histogram: Histogram, candidates: Candidates, edges: Array) -> Smooth
     repair, local_bias = _repair(counts, np.exp(log[:, :bins] + exposure), inflation, unfinished)
     filling, doubt = _trough(histogram, log[:, :bins] + repair, unfinished)
     repair, local_bias = repair - filling, local_bias + doubt
-    repair, local_bias = _extend(np.stack([repair, local_bias]), histogram.bounds, edges)
+    repair, local_bias = extend(np.stack([repair, local_bias]), histogram.bounds, edges)
     log = log + repair
     return Smooth(
         log,
@@ -222,7 +223,8 @@ def _shrink(scores: Array, series: Series) -> tuple[Array, Array, Array]:
 
 
 @cache
-def _kernel(bins: int, width: float) -> Array:
+def kernel(bins: int, width: float) -> Array:
+    """Return the weights of the bins in a normal window about each one."""
     return np.exp(-0.5 * np.minimum(np.subtract.outer(*2 * [np.arange(bins)]) / width, 12) ** 2)
 
 
@@ -234,12 +236,12 @@ def _repair(
     start = expected = np.clip(expected, 1e-12, 1e12)
     variance = np.zeros_like(expected)
     for width, noise_level in REPAIRS:
-        near = _kernel(bins, width)
+        near = kernel(bins, width)
         seen, due = counts @ near, expected @ near
         effective = due**2 / (expected @ near**2) / inflation
         ratio = seen / due
         deviance = 2 * effective * (ratio * np.log(np.maximum(ratio, 1e-9)) - ratio + 1)
-        around = _kernel(bins, max(width, 1.0))
+        around = kernel(bins, max(width, 1.0))
         misfit = deviance @ (around / around.sum(axis=0))
         # A false repair costs most where counts are few, and is least likely where the series
         # needed its last terms.
@@ -254,15 +256,13 @@ def _repair(
 
 def _trough(histogram: Histogram, log: Array, unfinished: Array) -> tuple[Array, Array]:
     """Return how far a series fills in the troughs between modes, and the variance of that."""
-    left = np.maximum.accumulate(log, axis=1)
-    right = np.maximum.accumulate(log[:, ::-1], axis=1)[:, ::-1]
-    depth, widths = np.minimum(left, right) - log, np.diff(histogram.bounds)
+    depth, widths = dips(log), np.diff(histogram.bounds)
     bend = np.clip(histogram.rise(histogram.rise(log) / widths) * widths, 0, 2)
     filling = BEND_FILLED * unfinished[:, None] * bend * np.minimum(depth, 1)
     return filling, filling**2 + (DEPTH_DOUBT * depth) ** 2
 
 
-def _extend(at_bins: Array, bounds: Array, edges: Array) -> Array:
+def extend(at_bins: Array, bounds: Array, edges: Array) -> Array:
     """Append values at the edges to a stack of values at the bins."""
     middles = (bounds[:, 1:] + bounds[:, :-1]) / 2
     index = np.arange(middles.shape[1], dtype=float)
