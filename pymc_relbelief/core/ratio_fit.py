@@ -29,8 +29,9 @@ CHUNK_DRAWS = 400_000  # quantities are fitted together, as many as stay in the 
 LIMIT_DEPTH = 10.0  # an edge this many levels from the median asks for the limit at the bound
 HAND_OVER = (0.5, 1.6)  # the normal scores between which the fit for a limit takes over
 AUDITED_WIDTHS = 0.7, 2.0  # bins, over which the fitted RB is compared with the counts'
+MAX_UNFINISHED = 0.2**2  # in a tail the fit's own error is larger than this
 BEYOND_CHANCE = 3.0  # errors
-STEP_SHARE = 0.5
+STEP_SHARE = 0.5  # of that departure's square; a step is twice the departure, and may lie anywhere
 LARGEST_MCSE = 0.7
 LARGEST_LEAP = 2.0  # in log RB, from the last draws to the bound
 FEWEST_BEYOND = 10  # prior draws on each side of the posterior median
@@ -151,10 +152,8 @@ def _fit(
     log_density = fit.log - np.log(posterior.size)
     log_rb = log_density - log_prior + np.log(prior.size)
     ratio_noise = noise[:, :, bins:] - prior_noise[:, :, -edges.shape[1] :]
-    inner = slice(OUTER_BINS, OUTER_BINS + bins)
-    counts = np.array([after.counts, before.counts[:, inner]])
-    due = np.array([fit.expected, prior_fit.expected[:, inner]])
-    doubt = extend(_roughness(log_rb[:, :bins], counts, due, after)[None], after.bounds, near)[0]
+    roughness = _roughness(log_rb[:, :bins], (after, before), (fit, prior_fit))
+    (doubt,) = extend(roughness[None], after.bounds, near)
     ratio = _estimate(log_rb[:, bins:], ratio_noise, (bias + prior_bias + doubt)[:, bins:])
     if side:
         # Past the last draw, both densities fall as the prior's power of the gap.
@@ -191,19 +190,24 @@ def _fit(
     ]
 
 
-def _roughness(log_rb: Array, counts: Array, due: Array, after: Histogram) -> Array:
-    """Return the variance of log RB in each bin from a jump or a spike that no series follows.
-
-    `counts` and what the fits make `due` have the axes (the two laws, quantities, bins).
-    """
+def _roughness(log_rb: Array, laws: Sequence[Histogram], fits: Sequence[Smooth]) -> Array:
+    """Return the variance of log RB in each bin from a jump or a spike that no series follows."""
+    after, bins = laws[0], log_rb.shape[1]
+    inner = slice(OUTER_BINS, OUTER_BINS + bins)
+    counts = np.array([after.counts, laws[1].counts[:, inner]])
+    due = np.array([fits[0].expected, fits[1].expected[:, inner]])
     variance = np.zeros_like(log_rb)
     for width in AUDITED_WIDTHS:
-        near = kernel(log_rb.shape[1], width)
+        near = kernel(bins, width)
         seen, expected = counts @ near + 0.5, due @ near + 0.5
         noise = (np.maximum(counts, due) @ near**2 + 0.5) / np.minimum(seen, expected) ** 2
         misfit = np.subtract(*np.log(seen / expected))
         chance = noise[0] * after.inflation[:, None] + noise[1]
         variance = np.fmax(variance, misfit**2 * (misfit**2 > BEYOND_CHANCE**2 * chance))
+    # A series that needed its last terms knows little more than the counts nearby.
+    variance += np.maximum(fits[0].unfinished, fits[1].unfinished)[:, None] ** 4 * np.fmin(
+        chance, MAX_UNFINISHED
+    )
     # Within a bin, RB may step by as much as it departs from its neighbours' chord.
     middles = (after.bounds[:, 1:] + after.bounds[:, :-1]) / 2
     slopes = np.diff(log_rb) / np.diff(middles)

@@ -55,6 +55,7 @@ class Smooth:
     log: Array
     bias: Array  # the variance that shrinkage and the choice of candidate add
     local_bias: Array  # the variance that a local repair of the series adds
+    unfinished: Array  # how far the series needed its last terms, from 0 to 1
     expected: Array  # counts
     weights: Array  # of each (scale, offset)
     rival_weight: Array  # the share of the evidence that the rivals have
@@ -125,6 +126,7 @@ def smooth(histogram: Histogram, candidates: Candidates, edges: Array) -> Smooth
         log,
         within + between,
         local_bias,
+        unfinished,
         np.exp(log[:, :bins] + exposure),
         weights,
         rival_weight,
