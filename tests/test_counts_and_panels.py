@@ -94,7 +94,8 @@ def estimate(log, mcse, trusted=True):
 
 def test_at_the_hypothesis_the_route_that_finds_more_mass_wins():
     own = estimate([0, 0, 0], [0.05, 0.05, 0.2])
-    assert list(merged(own, estimate([0.05, 2, 2], 0.01), 0).log) == [0.05, 0, 2]
+    found = merged(own, estimate([0.05, 1, 1], 0.01), 0)
+    assert list(found.log) == [0.05, 1, 1] and list(found.mcse > 0.2) == [False, True, False]
     assert list(merged(own, estimate([2, 2, 2], 0.1), 0).log) == [2, 2, 2]
     assert list(merged(own, estimate([-2, -2, -2], 0.01), 0).log) == [0, 0, 0]
 

@@ -31,15 +31,17 @@ def prefer(conditioned: Estimate, other: Estimate) -> Estimate:
 def merged(estimate: Estimate, moved: Estimate, column: int) -> Estimate:
     """Take what paths that were made for one column have found, unless the first ones deny it.
 
-    Paths can only miss mass, so it is the lower estimate that is in doubt. If the first fall
-    short at that column, they are in doubt everywhere.
+    Paths can only miss mass, so it is the lower estimate that is in doubt.
     """
     gap, own = _gap(estimate, moved), np.arange(len(estimate.log)) == column
-    short = (gap < -MAX_SHORTFALL) & moved.trusted[column] & (gap[column] < -MAX_SHORTFALL)
+    short = gap < -MAX_SHORTFALL
+    if not (short[column] and moved.trusted[column]):
+        # Nothing shows that the first miss mass, so allow for either being right.
+        short &= moved.trusted
+        precise = estimate.trusted & (estimate.mcse < BLIND_MCSE)
+        moved = widened(moved, np.where(short & precise, (moved.log - estimate.log) / 4, 0))
     estimate = estimate.trusted_only(~short)
-    # Away from that column, a higher value may rest on one huge term.
-    denied = (gap > MAX_SHORTFALL) | (gap < -MAX_DISAGREEMENT) & (estimate.mcse < BLIND_MCSE)
-    moved = moved.trusted_only(~(estimate.trusted & denied))
+    moved = moved.trusted_only(~(estimate.trusted & (gap > MAX_SHORTFALL)))
     return estimate.improved_by(moved).where(own, prefer(estimate, moved))
 
 
