@@ -22,7 +22,7 @@ from pymc_relbelief.core.from_draws import guess_support
 from pymc_relbelief.core.laws import Array, Samples, robust_scale
 from pymc_relbelief.core.layout import ROUNDING, Layout, find_layout, is_constant
 from pymc_relbelief.core.scheduling import Subject, assess_draws, assess_elements, prior_draws
-from pymc_relbelief.core.support import Support, find_supports
+from pymc_relbelief.core.support import Support, find_supports, with_cornered_bound
 from pymc_relbelief.results.belief import GROUP, Row, merge, to_dataset
 from pymc_relbelief.results.containers import (
     Container,
@@ -217,6 +217,9 @@ class _Job:
         supports = [Support()] * len(index)
         if measured == "continuous":
             supports = find_supports(prior, self.rng)
+            for i, point in enumerate(question.hypothesis for question in questions):
+                if point and point.is_point and prior.corners:
+                    supports[i] = with_cornered_bound(supports[i], prior.element(i), point.low)
         if self.request.distance:
             supports = [replace(support, low=max(support.low, 0.0)) for support in supports]
         before = Samples(prior.values.T, prior.draws.chains)

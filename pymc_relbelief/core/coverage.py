@@ -10,7 +10,7 @@ from scipy import special
 
 from pymc_relbelief.core.conditioning import OnPaths
 from pymc_relbelief.core.laws import Array, ScalarLaw
-from pymc_relbelief.core.scouts import find_rivals
+from pymc_relbelief.core.scouts import find_rivals, other_branches
 from pymc_relbelief.core.valley import Valley, nearest
 
 LANDINGS = 48
@@ -26,11 +26,13 @@ def covers(
     other: OnPaths | None,
     rng: np.random.Generator,
     log_scale: float = 0.0,
+    home: ScalarLaw | None = None,
 ) -> bool:
     """Whether no search finds mass at `level` that the source's paths miss.
 
     `other` has paths of another kind. The source's terms times `exp(log_scale)` are on its scale.
     While draws are still being pulled that factor is infinite, and only rays are searched.
+    If the quantity has branches, `home` is its law with its own draws.
     """
     provisional = np.isinf(log_scale)
     if provisional and not source.paths.valleys:
@@ -52,13 +54,15 @@ def covers(
         if source.tilt is None:
             return huge(at)
         # Pulled draws are at the level already. What they miss lies outside their range.
-        draws = source.law.draws
-        low, high = np.quantile(draws.points, [0.002, 0.998], axis=0) + np.outer(
-            [-1, 1], draws.scale
-        )
-        return np.any((at < low) | (at > high), axis=1)
+        return _outside(at, source.law.draws.points, source.law.draws.scale)
 
     rivals = landed[:0] if provisional else find_rivals(source.law, landed, rng)[:LANDINGS]
+    if home is not None and not provisional:
+        branches = other_branches(home, landed, rng)[:LANDINGS]
+        # A path through such a point may run flat, and have no term at all.
+        met = points[logs > mean - UNSEEN] if source.tilt is None else source.law.draws.points
+        if _outside(branches, met, 2 * home.draws.scale).any():
+            return False
     if len(rivals) and unseen(rivals).any():
         return False
     if valleys := source.paths.valleys:
@@ -86,6 +90,12 @@ def covers(
     shares = np.exp(logs - mean - log_scale) / len(rows)
     (large,) = np.nonzero(shares > MAX_HIDDEN / (len(shares) + 1))
     return not len(large) or bool(shares[large] @ unseen(points[large]) <= MAX_HIDDEN)
+
+
+def _outside(points: Array, known: Array, scale: Array) -> Array:
+    """Mark the points that lie well beyond the known ones in some coordinate."""
+    low, high = np.quantile(known, [0.002, 0.998], axis=0) + np.outer([-1, 1], scale)
+    return np.any((points < low) | (points > high), axis=1)
 
 
 def overflows(sheets: OnPaths, level: float) -> bool:

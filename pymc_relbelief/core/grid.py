@@ -279,7 +279,8 @@ def event_grid(margins: Array, support: Support) -> Grid:
     zero = float(support.level(0.0))
     spread = float(np.subtract(*np.quantile(levels, [0.84, 0.16]))) / 2 or 1.0
     far = not 0.02 < np.mean(levels > zero) < 0.98
-    edges = np.unique(zero + spread * np.append(GRADING if far else [], 1e-12))
+    # A margin of exactly 0 is outside, and any that is positive inside, however small.
+    edges = np.unique(zero + np.append(spread * GRADING if far else [], np.finfo(float).tiny))
     inside = 2 * len(edges) + 1
     return Grid(
         support, edges, (-np.inf, np.inf),

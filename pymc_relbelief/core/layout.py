@@ -16,6 +16,7 @@ NEAR_BOUND = 1e-4  # of the draws' range: how far short the search for a bound m
 SPIKE_RANKS = np.array([-16, -4, -1, 0, 1, 4, 16])  # in four hundredths of the prior's draws
 WALL_RANKS = np.array([0, 200, 800])  # draws from the extreme one, whose spans are good to 7%
 SHARP = 1.5  # the inner density over the outer; chance gives 1.3, and a logarithmic pole 1.9
+MAX_TIED = 1e-3  # of the prior's draws, which moves a probability of a half by its error
 ROUNDING = 1e-14  # a few dozen roundings, as on the diagonal of a correlation matrix
 
 
@@ -70,6 +71,7 @@ def find_layout(
     question: Question,
 ) -> Layout:
     """Classify a quantity whose type is "continuous", "discrete", "boolean" or "margin"."""
+    _check_rounding(posterior, prior, kind, question)
     for name, values in (("posterior", posterior), ("prior", prior)):
         if np.isnan(values).any():
             raise ValueError(f"it is NaN at some of the {name} draws")
@@ -97,15 +99,37 @@ def find_layout(
     return Layout(Support(), _discrete_values(posterior, prior, kind, question), np.zeros(0))
 
 
+def _check_rounding(posterior: Array, prior: Array, kind: str, question: Question) -> None:
+    """Refuse a set on whose edge rounding piles up prior draws from both sides."""
+    ends, interval = [0.0] * (kind == "margin"), question.hypothesis
+    if kind == "continuous" and interval and not interval.is_point and not question.delta:
+        ends = [end for end in (interval.low, interval.high) if np.isfinite(end)]
+    for end in ends:
+        # Of two sides that both overflow, the margin is NaN.
+        overflows = np.isnan(prior) & np.isinf(prior).any()
+        tied, gaps = np.sum((prior == end) | overflows), prior - end
+        near = gaps[np.abs(gaps) < 1e-13 * max(abs(end), np.std(posterior))]
+        crowded = min(np.sum(near < 0), np.sum(near > 0)) >= 3
+        if overflows.any() or (crowded and tied > MAX_TIED * len(prior)):
+            raise ValueError(
+                f"under so wide a prior, rounding hides whether it holds at {tied:,} of its "
+                f"{len(prior):,} draws. Ask on the scale of the logs or logits, or use a narrower prior"
+            )
+
+
 def _snapped(support: Support, question: Question, posterior: Array) -> Support:
-    """Take a reference value just beyond a bound, as π is for an angle, to be the true bound."""
+    """Take a reference value just beyond a bound, as π is for an angle, to be the true bound.
+
+    So is one that is inside it by rounding alone.
+    """
     if question.hypothesis is None or not question.hypothesis.is_point:
         return support
     value = question.hypothesis.low
-    gap = max(support.low - value, value - support.high)
-    if not 0 < gap < NEAR_BOUND * np.ptp(posterior):
-        return support
-    return Support(min(support.low, value), max(support.high, value))
+    for side, name in ((-1, "low"), (1, "high")):
+        gap = side * (value - support.bound(side))
+        if -ROUNDING * abs(value) <= gap < NEAR_BOUND * np.ptp(posterior):
+            return replace(support, **{name: value})
+    return support
 
 
 def _walled(support: Support, question: Question, prior: Array, posterior: Array) -> Support:
@@ -157,7 +181,8 @@ def _find_atoms(ordered: Array, posterior: Array) -> tuple[Array, float]:
     # Draws that crowd up to a repeated value show that it is only rounding, as at 1 - 1e-17.
     slack = 1e-13 * np.maximum(np.abs(atoms), np.std(posterior))
     crowd = np.searchsorted(singles, atoms + slack) - np.searchsorted(singles, atoms - slack)
-    atoms = atoms[crowd < 3]
+    overflows = np.isinf(atoms) & (np.abs(singles[np.isfinite(singles)]).max(initial=0) > 1e250)
+    atoms = atoms[(crowd < 3) & ~overflows]
     return atoms, 1 - np.isin(ordered, atoms).mean()
 
 

@@ -13,6 +13,13 @@ SCOUTS = 256, 1024  # the fewest and the most
 FOREIGN = 6.0  # standard deviations from the known points
 NEWTON_STEPS = 4
 MAX_KEPT = 3  # coordinates that are tried as the one which a mirror image keeps
+SPREAD_DRAWS = 4000
+SPREADS = 1.25 ** np.arange(16)  # up to 28 times, which takes a few draws 80 deviations out
+BRANCH_SCOUTS = 256  # among which a branch with a fiftieth of the mass is all but sure to be
+RETREATS = 1.0, 1.0, 0.4, 0.4, 0.15, 0.15, 0.05  # shares of the way back to a draw
+MAX_GROUPS = 48  # of coordinates that retreat together
+DISPLACED = 3.5  # standard deviations, by which a coordinate marks a branch
+BRANCH_LOWER = 4.0  # nats below the known points at which a branch still counts
 LOWER = 6.0  # nats below those points at which a scout still counts
 
 
@@ -54,6 +61,41 @@ def find_rivals(law: ScalarLaw, known: Array, rng: np.random.Generator) -> Array
         linked = foreign[high][:, connected_part(law, rng).axes].any(axis=1)
         high = high[linked | _interacts(law, starts[high], scouts[high], homes[high])]
     return scouts[high[np.argsort(-heights[high])]]
+
+
+def other_branches(law: ScalarLaw, known: Array, rng: np.random.Generator) -> Array:
+    """Return a point from each branch that is about as probable as the `known` far points.
+
+    Far out, a range or a maximum may be led by elements that lead at no draw. The draws are
+    spread about their middle until some pass the known value, and those are drawn back in.
+    """
+    homes, value = law.draws.thinned(SPREAD_DRAWS), np.median(law.quantity(known))
+    centre, side = np.median(homes, axis=0), np.sign(value - law.middle_values[1])
+    # An element that leads at none of the draws has no slope there, so all of them are spread.
+    offsets, found, count = (homes - centre) * law.density.continuous, [], 0
+    for factor in SPREADS:
+        for sign in (1, -1):
+            points = homes + (sign * factor - 1) * offsets
+            (passed,) = np.nonzero(side * (law.quantity(points) - value) >= 0)
+            found.append(points[passed[:BRANCH_SCOUTS]])
+            count += len(found[-1])
+        if count >= BRANCH_SCOUTS:
+            break
+    points = np.concatenate(found)
+    if not len(points):
+        return points
+    homes, heights = homes[rng.integers(len(homes), size=len(points))], law.density.log(points)
+    for share in RETREATS:
+        for group in np.array_split(rng.permutation(len(centre)), min(len(centre), MAX_GROUPS)):
+            moved = points.copy()
+            moved[:, group] += (share * (homes - points) * law.density.continuous)[:, group]
+            reached = law.density.log(moved)
+            better = (reached > heights) & (side * (law.quantity(moved) - value) >= 0)
+            points[better], heights[better] = moved[better], reached[better]
+    high = heights > np.median(law.density.log(known)) - BRANCH_LOWER
+    points = points[high][np.argsort(-heights[high])]
+    displaced = np.sign(points - centre) * (np.abs(points - centre) > DISPLACED * law.draws.scale)
+    return points[np.sort(np.unique(displaced, axis=0, return_index=True)[1])]
 
 
 def mirror_images(law: ScalarLaw, known: Array) -> Array:

@@ -58,6 +58,7 @@ MAX_PERSISTENCE = 6e6  # evaluations for those paths: two seconds, as pulling dr
 CHECK_MCSE = 0.1, 0.02  # of counts that only check an estimate: by MCMC, and by cheap new draws
 ROUGH_CURVE = 0.1  # the error of a fifth of the curve's bulk, from which more draws are counted
 UNCONFIRMED = 0.05  # the least error of blind paths alone, which have missed by three times this
+SLIGHT_BRANCH = 0.006  # a third of the share of the mass that the search for branches passes over
 CALM = 0.05  # the variance of terms that owe next to nothing to the draws
 FEW = 20  # draws near a hypothesis or beyond it, which cannot show that half is missing
 NEARLY = 0.9  # of the way there; so few draws get further if it is 3 deviations away
@@ -377,7 +378,11 @@ class Side:
             pulled = self._pull(law, estimate, destination, sources, audit)
             estimate = self._checked_pull(pulled, estimate, level, column)
         if remote and self.prior and self._may_branch and not grid.bound_side:
-            return widened(estimate, outward_errors(estimate, grid, level))
+            estimate = widened(estimate, outward_errors(estimate, grid, level))
+        if remote and self.law.corners and self._may_branch and not grid.bound_side:
+            return widened(
+                estimate, SLIGHT_BRANCH * grid.columns_towards(self._levels, level, column)
+            )
         return estimate
 
     def _checked_pull(
@@ -443,7 +448,8 @@ class Side:
             None if self.grid.bound_side or np.isinf(log_scale) else self.families.survey.extremes()
         )
         other = self.families.source(self.law, extremes) if extremes else None
-        return covers(source, level, other, self.rng, log_scale)
+        branches = self.law.corners and self._may_branch and not self.grid.bound_side
+        return covers(source, level, other, self.rng, log_scale, self.law if branches else None)
 
     def _searched(self, estimate: Estimate, plain: Estimate, level: float, column: int) -> Estimate:
         """Withdraw what rests on paths that miss some of the mass, and try paths that may not.

@@ -1,7 +1,7 @@
 """The range of a quantity."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -90,12 +90,30 @@ def find_supports(prior: Law, rng: np.random.Generator) -> list[Support]:
             tops = side * law.quantity(ends)
             if np.ptp(tops) > 1e-4 * spread[index] or 0 < -tops.max() < 0.1 * spread[index]:
                 # Corners stop a climb short. Most quantities that have them stop at 0.
-                last = side * law.quantity(approach(law, ends[0], side, 0.0)[None])
-                tops = np.zeros(2) if -1e-9 * spread[index] <= last[0] <= 0 else tops
+                tops = np.zeros(2) if _stops_at(law, ends[0], side, 0.0, spread[index]) else tops
             agreed = np.ptp(tops) <= 1e-4 * spread[index]
             bound[index] = max(tops.max(), bound[index]) if agreed else np.inf
         bounds.append(side * _tidy(bound, spread) + 0.0)
     return [Support(float(low), float(high)) for low, high in zip(*bounds, strict=True)]
+
+
+def with_cornered_bound(support: Support, prior: ScalarLaw, value: float) -> Support:
+    """Take a value beyond the prior's draws as a bound, if it is reached and cannot be passed.
+
+    Corners stop a climb short of such a bound, as of the largest of k shares at 1 / k.
+    """
+    side = int(value > prior.values.max()) - int(value < prior.values.min())
+    if not side or not support.low < value < support.high:
+        return support
+    start = prior.draws.points[np.argmax(side * prior.values)]
+    if not _stops_at(prior, start, side, value, float(np.ptp(prior.middle_values))):
+        return support
+    return replace(support, **{"low" if side < 0 else "high": value})
+
+
+def _stops_at(law: ScalarLaw, start: Array, side: int, value: float, spread: float) -> bool:
+    (last,) = law.quantity(approach(law, start, side, value)[None])
+    return bool(-1e-15 * abs(value) <= side * (value - last) <= 1e-9 * spread)
 
 
 def _tidy(bound: Array, spread: Array) -> Array:

@@ -19,14 +19,14 @@ from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, Scala
 from pymc_relbelief.core.modes import Cell, find_cells
 from pymc_relbelief.core.parts import Part, connected_part
 from pymc_relbelief.core.sampler import ImproperDensity, advance, multiply, sample
-from pymc_relbelief.core.scouts import LOWER, find_rivals, mirror_images
+from pymc_relbelief.core.scouts import LOWER, find_rivals, mirror_images, other_branches
 from pymc_relbelief.core.support import Support
 from pymc_relbelief.core.terrain import Terrain
 
 CHAINS = 128
 DRAWS = 2048
 COPIES = 16  # of each chain's point, so that a mode with five chains can be told apart
-MAX_MODES = 8  # each takes a sampler and a bridge of its own
+MAX_MODES = 16  # each takes a sampler and a bridge of its own
 SETTLING = 6  # moves in which chains that were thrown to another branch find its mode
 MAX_STAGES = 150
 MAX_PILOTS = 14
@@ -71,15 +71,11 @@ def pull(
     try:
         pulled, tilt, scattered = _anneal(law, part, support, destination, sources, audit, rng)
         density, starts = part.density(pulled.density), pulled.draws.points[:, part.axes]
-        modes = _modes(density, starts, rng) if scattered or destination.branches else []
-        if len(modes) > MAX_MODES:
+        if not np.isfinite(density.log(starts)).any():  # the penalty has overflowed
             return None
-        masses = []
-        for within, own in modes or [(density, starts)]:
-            draws, converged = sample(within, own, DRAWS, rng, hasty=True)
-            if not converged:
-                return None
-            masses.append((Terrain(within, draws, rng).normalizer, draws))
+        modes = _modes(density, starts, rng) if scattered or destination.branches else []
+        if (masses := _weighed(modes or [(density, starts)], rng)) is None:
+            return None
         if not part.is_whole:
             kept = replace(law.draws, points=law.draws.points[:, part.axes])
             terrain = Terrain(part.density(law.density), kept, rng)
@@ -94,7 +90,7 @@ def pull(
         there = law.with_draws(replace(draws, points=points[-1]))
         tried: list[Pilot] = []
         pilot = best_pilot(there, sources(there, tilt), destination.goal, tried=tried)
-        if pilot is None or (not modes and pilot.variance > MAX_VARIANCE):
+        if pilot is None or (len(masses) == 1 and pilot.variance > MAX_VARIANCE):
             return None
         # Terms may turn out to be heavy-tailed, which no pilot shows.
         for pilot in sorted(tried, key=lambda each: each.effort(DRAWS))[:2]:
@@ -104,7 +100,9 @@ def pull(
         found = share if found is None else found.plus(share)
     assert found is not None and pilot is not None
     source = pilot.source
-    if modes and isinstance(source, OnPaths):  # each mode would find that it misses the others
+    if len(masses) > 1 and isinstance(
+        source, OnPaths
+    ):  # each mode would find that it misses the others
         everywhere = law.with_draws(Draws(rng.permutation(np.concatenate(points))))
         source = replace(source, law=everywhere)
     log_ratio = np.logaddexp.reduce([mass.log for mass, _ in masses]) - total.log
@@ -120,6 +118,26 @@ def pull(
 
 def _scalar(mass: Normalizer, rng: np.random.Generator) -> Estimate:
     return scalar_estimate(mass.log, mass.mcse, mass.trusted, rng)
+
+
+def _weighed(
+    modes: list[tuple[Density, Array]], rng: np.random.Generator
+) -> list[tuple[Normalizer, Draws]] | None:
+    """Return each mode's mass and draws; None if there are too many, or chains do not mix."""
+    masses: list[tuple[Normalizer, Draws]] = []
+    while modes:
+        if len(masses) + len(modes) > MAX_MODES:
+            return None
+        within, starts = modes.pop()
+        draws, converged = sample(within, starts, DRAWS, rng, hasty=True)
+        if converged:
+            masses.append((Terrain(within, draws, rng).normalizer, draws))
+        # Chains that do not mix may have shown modes that the first few did not.
+        elif finer := _modes(within, draws.thinned(CHAINS), rng):
+            modes += finer
+        else:
+            return None
+    return masses
 
 
 def _modes(
@@ -203,6 +221,13 @@ def _anneal(
         ]
         if heights[1] > heights[0] - 2 * LOWER:
             points[: CHAINS // 2], scattered = images[: CHAINS // 2], True
+    if destination.seeds is None and law.corners and destination.branches:
+        branches = other_branches(law, points, rng)[: MAX_MODES // 2]
+        if len(branches):
+            starts = np.resize(branches, points[CHAINS // 4 :].shape)
+            state = advance(part.density(density), starts[:, part.axes], rng, SETTLING, step)
+            points = np.concatenate([points[::4], part.completed(state.points)])
+            scattered = True
     return replace(law.with_draws(Draws(points)), density=density), tilt, scattered
 
 
