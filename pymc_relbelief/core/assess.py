@@ -14,7 +14,7 @@ from pymc_relbelief.core.estimates import Estimate, effective_size
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import ScalarLaw
 from pymc_relbelief.core.layout import Layout, check_prior_mass
-from pymc_relbelief.core.merging import denies
+from pymc_relbelief.core.merging import denies, spike_errors, widened
 from pymc_relbelief.core.nodes import find_span
 from pymc_relbelief.core.regridding import MAX_REGRIDS, divided
 from pymc_relbelief.core.side import Side
@@ -89,7 +89,7 @@ def assess(
             limit = max(USABLE_MCSE, after.mcse[column] if after.trusted[column] else np.inf)
             if found.is_within(column, limit) and not denies(after[[column]], found[[column]]):
                 posterior, after = other, found
-        return compared(after, before)
+        return compared(widened(after, spike_errors(after, before, grid)), before)
 
     def regridded(comparison: Comparison) -> Grid | None:
         """Return a grid that is wider where a region runs off it, and finer where it is coarse.

@@ -252,14 +252,15 @@ def _estimate(
         error = max(error, ((fine.log_rb[0] + 2 * fine.mcse)[fine.known].max() - heights[0]) / 4)
         blur = max(spread(values), _rivals(grid, fine, top) / 4, distance)
         return float(values[0]), blur, float(heights[0]), float(error), "ok"
-    if np.isnan(fine.ends[end]):
+    inner = SUBCELLS if end == 0 else -1 - SUBCELLS
+    wall = fine.ends[end] not in (grid.support.low, grid.support.high)  # of the likelihood
+    if np.isnan(fine.ends[end]) or (wall and not fine.known[inner]):
         return np.nan, np.nan, np.nan, np.nan, "beyond"
     # The curve stops short of the edge, so allow for what RB may still gain.
-    inner = SUBCELLS if end == 0 else -1 - SUBCELLS
     gain = fine.log_rb[0, end] - fine.log_rb[0, inner]
     error = np.sqrt(fine.mcse[end] ** 2 + gain**2 + drop[0] ** 2)
     shift = np.sqrt(np.mean((values - fine.ends[end]) ** 2))
-    if fine.ends[end] not in (grid.support.low, grid.support.high):  # a wall of the likelihood
+    if wall:
         shift = np.hypot(shift, grid.support.value(fine.levels[inner]) - fine.ends[end])
     return fine.ends[end], float(shift), float(heights[0]), float(error), "edge"
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
 from pymc_relbelief.core.effort import BLIND_MCSE, SKEWED_MCSE
 from pymc_relbelief.core.estimates import Estimate, finite
@@ -15,6 +16,7 @@ MAX_FROM_COUNTS = 3.0  # and between paths and counts, which are unbiased and so
 MAX_DENIED = 0.1  # of the columns; chance denies a hundredth of them
 UNSEEN_MASS = 2e-4  # that a branch may add to a tail, unseen by a thousand paths
 UNSEEN_RATE = 0.06  # for each nat that the density falls; a quarter of a nat has been seen
+SPIKE = 0.02  # of the posterior's range, which holds too few draws to show a shape
 ONE_TERM = 0.4  # an error from which a single term rules a mean
 
 
@@ -41,7 +43,8 @@ def merged(estimate: Estimate, moved: Estimate, column: int) -> Estimate:
         precise = estimate.trusted & (estimate.mcse < BLIND_MCSE)
         moved = widened(moved, np.where(short & precise, (moved.log - estimate.log) / 4, 0))
     estimate = estimate.trusted_only(~short)
-    moved = moved.trusted_only(~(estimate.trusted & (gap > MAX_SHORTFALL)))
+    denied = estimate.trusted & (own | (estimate.mcse < ONE_TERM)) & (gap > MAX_SHORTFALL)
+    moved = moved.trusted_only(~denied)
     return estimate.improved_by(moved).where(own, prefer(estimate, moved))
 
 
@@ -115,6 +118,20 @@ def shadow_errors(estimate: Estimate, grid: Grid) -> Array:
     # Neighbours share the shape of their terms, so one that is noisy by itself is as noisy as they.
     share = np.where(own[1:-1] > SKEWED_MCSE, 0.6, (nearby > ONE_TERM) / 4)
     errors[at] = share * np.where(nearby > own[1:-1], nearby, 0)
+    return errors
+
+
+def spike_errors(posterior: Estimate, prior: Estimate, grid: Grid) -> Array:
+    """Return each node's error from a spike of the prior that a noisy posterior smooths over."""
+    errors, columns = np.zeros(len(prior.log)), grid.node_columns
+    crowded = grid.node_levels[2:] - grid.node_levels[:-2] < SPIKE * (grid.bulk[1] - grid.bulk[0])
+    if crowded.any():
+        heights = np.where(
+            (columns >= grid.cells) & prior.trusted[columns], prior.log[columns], np.inf
+        )
+        sides = (ndimage.minimum_filter1d(heights, 5, origin=side) for side in (-2, 2))
+        rises = finite(heights - np.maximum(*sides))[1:-1]
+        errors[columns[1:-1]] = crowded * (posterior.mcse[columns[1:-1]] > SKEWED_MCSE) * rises / 3
     return errors
 
 

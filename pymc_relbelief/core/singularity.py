@@ -26,6 +26,7 @@ NEAREST_VALUES = 1e5  # their coordinates; a wide model has fewer draws in all
 TAIL = 120  # terms, which give the shape to a tenth
 # The shape is 1 at a logarithmic pole, as that of a * b, and 1/2 at the cusp of a * b + c * d.
 MAX_SHAPE = 0.72
+FLAT = 0.3  # of the median slope, at a fiftieth of them
 UNCLEAR = 0.12  # two errors of a shape near that
 
 
@@ -43,12 +44,23 @@ def is_singular(
     on_atom = np.any(np.abs(layout.atoms - point.low) <= 1e-9 * abs(point.low))
     if on_atom or len(gaps) < 500 or not AMID < np.mean(gaps > 0) < 1 - AMID:
         return False
-    if not suspected and not _crowded(gaps):
+    if not (crowded := _crowded(gaps)) and not suspected:
         return False
-    shape = _lightest_tail(redraw(SEED, DRAWS), layout, question)
+    law = redraw(SEED, DRAWS)
+    # A funnel makes terms heavy too. A faint pole lies where the quantity's slope vanishes.
+    if not crowded and not _levels_off(law, point.low):
+        return False
+    shape = _lightest_tail(law, layout, question)
     if abs(shape - MAX_SHAPE) < UNCLEAR:  # a faint pole shows only further out in the tail
         shape = _lightest_tail(redraw(SEED, MORE_DRAWS), layout, question)
     return shape >= MAX_SHAPE
+
+
+def _levels_off(law: ScalarLaw, value: float) -> bool:
+    """Whether the quantity is nearly flat at some of the draws that are nearest to a value."""
+    points = law.draws.points[np.argsort(np.abs(law.values - value))[: NEAREST[0]]]
+    sizes = np.linalg.norm(law.slopes(points) * law.draws.scale, axis=1)
+    return bool(np.quantile(sizes, 0.02) < FLAT * np.median(sizes))
 
 
 def _lightest_tail(law: ScalarLaw, layout: Layout, question: Question) -> float:
