@@ -126,3 +126,56 @@ def test_an_event_whose_rb_is_one_by_symmetry_is_informed():
     rows = assess(*fit, {"even": t[0] < t[1], "unseen": t[2] > 0}, random_seed=1)
     assert list(rows["status"].values) == ["ok", "uninformed"]
     check(rows, "log_rb", 0)
+
+
+def six_means():
+    """The means that lead at the draws are not those with the widest posteriors."""
+    return normal_means(np.random.default_rng(7).normal(0, 0.5, 6), np.linspace(0.15, 0.35, 6))
+
+
+def test_the_far_tail_of_a_range_is_led_by_other_elements():
+    t, fit, law = six_means()
+
+    def log_density(each):
+        low = np.linspace(-6, 2, 4001)[:, None]
+        within = np.log(np.maximum(each.cdf(low + 4) - each.cdf(low), 1e-300))
+        ends = (each.logpdf(low) - within)[:, :, None] + (each.logpdf(low + 4) - within)[:, None]
+        return special.logsumexp(ends + within.sum(axis=1)[:, None, None], b=1 - np.eye(6))
+
+    exact = log_density(law) - log_density(norm(np.zeros(6)))
+    check_log_rb(assess(*fit, {"q": t.max() - t.min()}, ref_vals=4), exact)
+
+
+def test_the_far_tail_of_the_second_largest():
+    t, fit, law = six_means()
+
+    def log_density(each):
+        below = each.logcdf(1.5)
+        pairs = (each.logpdf(1.5) - below)[:, None] + each.logsf(1.5) - below
+        return special.logsumexp(pairs, b=1 - np.eye(6)) + below.sum()
+
+    exact = log_density(law) - log_density(norm(np.zeros(6)))
+    check_log_rb(assess(*fit, {"q": t.sort()[-2]}, ref_vals=1.5), exact)
+
+
+def test_a_slight_branch_of_the_largest_size():
+    t, fit, law = six_means()
+
+    def log_density(each):
+        within = np.log(each.cdf(3) - each.cdf(-3))
+        return special.logsumexp(each.logpdf([[3], [-3]]) - within) + within.sum()
+
+    exact = log_density(law) - log_density(norm(np.zeros(6)))
+    check_log_rb(assess(*fit, {"q": abs(t).max()}, ref_vals=3), exact)
+
+
+@pytest.mark.parametrize("entropy", [True, False])
+def test_equal_shares_lie_on_a_bound(entropy):
+    counts, equal = np.array([12, 7, 8, 9]), np.full(4, 0.25)
+    with pm.Model() as model:
+        x = pm.Dirichlet("x", np.ones(4))
+        pm.Multinomial("y", counts.sum(), x, observed=counts)
+    fit = exact_fit(x=lambda rng, size: rng.dirichlet(1 + counts, size))
+    quantity, at = (-(x * pm.math.log(x)).sum(), np.log(4)) if entropy else (x.max(), 0.25)
+    exact = stats.dirichlet.logpdf(equal, 1 + counts) - stats.dirichlet.logpdf(equal, np.ones(4))
+    check_log_rb(assess(fit, model, {"q": quantity}, ref_vals=at), exact, 0.1)
