@@ -164,11 +164,12 @@ class _Ratio:
             normals[:, index] = np.repeat(probes, count)
             weights += self._pulled_back(normals, integers, index)
             weights = weights.reshape(2, 3, count)
-            walled = np.isneginf(weights[:, 0]).all(axis=1)
             # A median of means, so that one large weight raises no alarm.
-            groups = np.array_split(np.exp(weights[:, 1:]), 8, axis=2)
-            edge, inner = np.median([group.mean(axis=2) for group in groups], axis=0).T * ~walled
+            groups = np.array_split(np.exp(weights), 8, axis=2)
+            beyond, edge, inner = np.median([group.mean(axis=2) for group in groups], axis=0).T
             decay = np.maximum(np.log(inner / edge), 0.2) / step
+            # At a wall, hard or steep, the density falls within the first tenth of a step.
+            decay = np.where(beyond < edge / 2, np.log(edge / beyond) / (0.1 * step), decay)
             # The proposal covers its own tail only as far as it fits the other coordinates there.
             outer = np.exp(weights[:, 0])
             fit = np.nan_to_num(outer.mean(axis=1) ** 2 / np.mean(outer**2, axis=1))

@@ -10,13 +10,16 @@ from scipy import special
 
 from pymc_relbelief.core.conditioning import OnPaths
 from pymc_relbelief.core.laws import Array, ScalarLaw
-from pymc_relbelief.core.scouts import find_rivals, other_branches
+from pymc_relbelief.core.scouts import FOREIGN_BRANCH, find_rivals, other_branches, outside
 from pymc_relbelief.core.valley import Valley, nearest
 
 LANDINGS = 48
 OTHER_PATHS = 64
 UNSEEN = np.log(40.0)  # a term this far above the mean is absent from a few hundred paths
 MAX_HIDDEN = 0.03  # share of the mass; the estimates of it are too rough to allow less
+# Nats below the landings at which a branch counts. Pulled draws have been sent to such branches,
+# and the heights of single points would call for ever more of them.
+BRANCH_LOWER = 4.0, 2.0
 TURNS = 4  # of each ray; half of them are reversals
 
 
@@ -54,14 +57,14 @@ def covers(
         if source.tilt is None:
             return huge(at)
         # Pulled draws are at the level already. What they miss lies outside their range.
-        return _outside(at, source.law.draws.points, source.law.draws.scale)
+        return outside(at, source.law.draws.points, source.law.draws.scale)
 
     rivals = landed[:0] if provisional else find_rivals(source.law, landed, rng)[:LANDINGS]
     if home is not None and not provisional:
-        branches = other_branches(home, landed, rng)[:LANDINGS]
+        branches = other_branches(home, landed, BRANCH_LOWER[bool(source.tilt)], rng)[:LANDINGS]
         # A path through such a point may run flat, and have no term at all.
         met = points[logs > mean - UNSEEN] if source.tilt is None else source.law.draws.points
-        if _outside(branches, met, 2 * home.draws.scale).any():
+        if outside(branches, met, FOREIGN_BRANCH * home.draws.scale).any():
             return False
     if len(rivals) and unseen(rivals).any():
         return False
@@ -90,12 +93,6 @@ def covers(
     shares = np.exp(logs - mean - log_scale) / len(rows)
     (large,) = np.nonzero(shares > MAX_HIDDEN / (len(shares) + 1))
     return not len(large) or bool(shares[large] @ unseen(points[large]) <= MAX_HIDDEN)
-
-
-def _outside(points: Array, known: Array, scale: Array) -> Array:
-    """Mark the points that lie well beyond the known ones in some coordinate."""
-    low, high = np.quantile(known, [0.002, 0.998], axis=0) + np.outer([-1, 1], scale)
-    return np.any((points < low) | (points > high), axis=1)
 
 
 def overflows(sheets: OnPaths, level: float) -> bool:

@@ -32,6 +32,7 @@ class Density:
     factors: PointFunction | None = None  # the summands of `log`, one a column
     # Coordinates, and for each a value at or beside a spike or a separate mode of the density.
     landmarks: tuple[Array, Array] = field(default_factory=lambda: (np.zeros(0, int), np.zeros(0)))
+    walled: bool = False  # whether it falls steeply at corners, which gradients do not foresee
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ def _check_rounding(posterior: Array, prior: Array, kind: str, question: Questio
         if overflows.any() or (crowded and tied > MAX_TIED * len(prior)):
             raise ValueError(
                 f"under so wide a prior, rounding hides whether it holds at {tied:,} of its "
-                f"{len(prior):,} draws. Ask on the scale of the logs or logits, or use a narrower prior"
+                f"{len(prior):,} draws. Ask about logs or logits, or narrow the prior"
             )
 
 

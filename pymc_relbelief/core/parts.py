@@ -47,6 +47,7 @@ class Part:
             log_and_gradient,
             whole.continuous[self.axes],
             whole.cost,
+            walled=whole.walled,
         )
 
 

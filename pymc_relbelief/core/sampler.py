@@ -9,7 +9,7 @@ from scipy import stats
 
 from pymc_relbelief.core.estimates import REPLICATES
 from pymc_relbelief.core.gaussian import Gaussian, central_range, fit_gaussian, winsorise
-from pymc_relbelief.core.laws import Array, Density, Draws
+from pymc_relbelief.core.laws import Array, Density, Draws, robust_scale
 from pymc_relbelief.core.layers import Arcsinh
 
 TARGET_ACCEPTANCE = 0.75
@@ -19,6 +19,8 @@ MAX_MIXING_ROUND = 64
 FORGOTTEN = 0.15  # a correlation across a round, at which the next one leaves next to none
 EXPLOSION = 1e13
 JUMP_FREEDOM = 3.0
+THROTTLED = 0.2  # a step that walls have cut to a third of the usual one
+MAX_SWEPT = 100  # single moves, which cost as much as two long trajectories
 
 
 class ImproperDensity(ValueError):
@@ -166,7 +168,7 @@ def _tamed(density: Density, warp: Arcsinh) -> Density:
         value, gradient = density.log_and_gradient(points)
         return value + volume, warp.carry(gradient, points, tamed)
 
-    return Density(log, log_and_gradient, density.continuous, density.cost)
+    return Density(log, log_and_gradient, density.continuous, density.cost, walled=density.walled)
 
 
 class _Kernel:
@@ -184,6 +186,7 @@ class _Kernel:
             )
             for half in self.halves[::-1]
         ]
+        self.walled, self.widths = density.walled, robust_scale(history[-1].points)
         self.integers = np.flatnonzero(~self.free)
         self.strides = 1.0 + history[-1].points[:, self.integers].std(axis=0)
 
@@ -192,6 +195,8 @@ class _Kernel:
             state = self._glide(state, rng, adapt)
             if self.free.sum() <= 16:
                 state = self._jump(state, rng)
+            if self.walled and state.step < THROTTLED:
+                state = self._sweep(state, rng)
         return self._hop(state, rng) if len(self.integers) else state
 
     def _apply(self, method: Callable[[Gaussian, Array], Array], rows: Array) -> Array:
@@ -236,6 +241,16 @@ class _Kernel:
         far, near = (np.log(JUMP_FREEDOM + np.sum(z**2, axis=1)) for z in (fresh, present))
         gain = end.log - state.log + (JUMP_FREEDOM + dimension) / 2 * (far - near)
         return state.accept(end, gain, rng)
+
+    def _sweep(self, state: State, rng: np.random.Generator) -> State:
+        """Move one coordinate at a time: a step that meets a wall then wastes only itself."""
+        chains, axes = len(state.points), np.flatnonzero(self.free)
+        for axis in np.resize(rng.permutation(axes), min(2 * len(axes), MAX_SWEPT)):
+            points = state.points.copy()
+            points[:, axis] += 2 * self.widths[axis] * rng.standard_normal(chains)
+            end = State(points, _finite(self.density.log(points)), state.gradient, state.step)
+            state = state.accept(end, end.log - state.log, rng)
+        return _evaluate(self.density, state.points, state.step)
 
     def _hop(self, state: State, rng: np.random.Generator) -> State:
         chains = len(state.points)

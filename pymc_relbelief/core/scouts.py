@@ -19,7 +19,7 @@ BRANCH_SCOUTS = 256  # among which a branch with a fiftieth of the mass is all b
 RETREATS = 1.0, 1.0, 0.4, 0.4, 0.15, 0.15, 0.05  # shares of the way back to a draw
 MAX_GROUPS = 48  # of coordinates that retreat together
 DISPLACED = 3.5  # standard deviations, by which a coordinate marks a branch
-BRANCH_LOWER = 4.0  # nats below the known points at which a branch still counts
+FOREIGN_BRANCH = 1.5  # and by which it lies beyond all the known points
 LOWER = 6.0  # nats below those points at which a scout still counts
 
 
@@ -63,8 +63,8 @@ def find_rivals(law: ScalarLaw, known: Array, rng: np.random.Generator) -> Array
     return scouts[high[np.argsort(-heights[high])]]
 
 
-def other_branches(law: ScalarLaw, known: Array, rng: np.random.Generator) -> Array:
-    """Return a point from each branch that is about as probable as the `known` far points.
+def other_branches(law: ScalarLaw, known: Array, lower: float, rng: np.random.Generator) -> Array:
+    """Return a point from each other branch within `lower` nats of the `known` far points.
 
     Far out, a range or a maximum may be led by elements that lead at no draw. The draws are
     spread about their middle until some pass the known value, and those are drawn back in.
@@ -92,10 +92,17 @@ def other_branches(law: ScalarLaw, known: Array, rng: np.random.Generator) -> Ar
             reached = law.density.log(moved)
             better = (reached > heights) & (side * (law.quantity(moved) - value) >= 0)
             points[better], heights[better] = moved[better], reached[better]
-    high = heights > np.median(law.density.log(known)) - BRANCH_LOWER
+    high = heights > np.median(law.density.log(known)) - lower
+    high &= outside(points, known, FOREIGN_BRANCH * law.draws.scale)
     points = points[high][np.argsort(-heights[high])]
     displaced = np.sign(points - centre) * (np.abs(points - centre) > DISPLACED * law.draws.scale)
     return points[np.sort(np.unique(displaced, axis=0, return_index=True)[1])]
+
+
+def outside(points: Array, known: Array, margin: Array) -> Array:
+    """Mark the points that lie beyond the known ones, by this margin, in some coordinate."""
+    low, high = np.quantile(known, [0.002, 0.998], axis=0) + np.outer([-1, 1], margin)
+    return np.any((points < low) | (points > high), axis=1)
 
 
 def mirror_images(law: ScalarLaw, known: Array) -> Array:

@@ -448,7 +448,7 @@ class Side:
             None if self.grid.bound_side or np.isinf(log_scale) else self.families.survey.extremes()
         )
         other = self.families.source(self.law, extremes) if extremes else None
-        branches = self.law.corners and self._may_branch and not self.grid.bound_side
+        branches = self._may_branch and not self.grid.bound_side
         return covers(source, level, other, self.rng, log_scale, self.law if branches else None)
 
     def _searched(self, estimate: Estimate, plain: Estimate, level: float, column: int) -> Estimate:

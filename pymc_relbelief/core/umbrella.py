@@ -221,12 +221,12 @@ def _anneal(
         ]
         if heights[1] > heights[0] - 2 * LOWER:
             points[: CHAINS // 2], scattered = images[: CHAINS // 2], True
-    if destination.seeds is None and law.corners and destination.branches:
-        branches = other_branches(law, points, rng)[: MAX_MODES // 2]
+    if destination.seeds is None and (law.corners or destination.branches):
+        branches = other_branches(law, points, LOWER - 1, rng)[: MAX_MODES * 2 // 3]
         if len(branches):
-            starts = np.resize(branches, points[CHAINS // 4 :].shape)
+            starts = np.resize(branches, points[CHAINS // 2 :].shape)
             state = advance(part.density(density), starts[:, part.axes], rng, SETTLING, step)
-            points = np.concatenate([points[::4], part.completed(state.points)])
+            points = np.concatenate([points[::2], part.completed(state.points)])
             scattered = True
     return replace(law.with_draws(Draws(points)), density=density), tilt, scattered
 
@@ -263,4 +263,6 @@ def _tilted(law: ScalarLaw, support: Support, tilt: PointFunction) -> Density:
             gradient[allowed] += np.nan_to_num(slope[:, None] * direction)
         return np.where(np.isnan(total), -np.inf, total), gradient
 
-    return replace(law.density, log=log, log_and_gradient=log_and_gradient, factors=None)
+    return replace(
+        law.density, log=log, log_and_gradient=log_and_gradient, factors=None, walled=law.corners
+    )
