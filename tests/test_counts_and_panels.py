@@ -52,6 +52,21 @@ def test_no_place_of_a_corner_hides_it():
     assert len(found.path) == LINES and abs(found.log_density - exact).max() < 0.01
 
 
+@pytest.mark.parametrize("width", [0.3, 0.15, 0.08])
+@pytest.mark.parametrize("share", [0.05, 0.2, 0.5])
+def test_a_spike_amid_a_slab_is_found_without_landmarks(width, share):
+    rng = np.random.default_rng(0)
+    starts = rng.normal(size=LINES) * np.where(rng.random(LINES) < share, width, 1)
+    step = stats.iqr(starts, rng=(16, 84)) / 2
+
+    def evaluate(path, t):
+        x = starts[path] + step * t
+        return np.log(share * stats.norm.pdf(x, 0, width) + (1 - share) * stats.norm.pdf(x)), x
+
+    panels = fit_panels(evaluate, LINES, Reach(-2.0, 3.0, np.array([[2.5]]), turns=False))
+    assert abs(step * np.exp(panels.log_mass).sum() / LINES - 1) < 0.005
+
+
 @pytest.mark.parametrize("law", [stats.norm(), stats.laplace(), stats.t(2), stats.uniform(-2, 4)])
 def test_the_errors_of_counted_densities_cover_the_truth(law):
     rng, at = np.random.default_rng(0), law.ppf(np.linspace(0.01, 0.99, 15))

@@ -28,6 +28,7 @@ CURVE_TOLERANCE = 2e-2
 FOCUS_TOLERANCE = 3e-3
 KINK_TOLERANCE = 1e-3
 TAIL_TOLERANCE = 1e-4
+SPIKE = 0.15  # nats above a normal peak; a spike that is lower holds under a hundredth of the mass
 MAX_RISE = 40  # nats across a panel that the Gauss rule integrates well
 FIRST_WIDTH = 5.5  # conditional standard deviations
 MAX_SPLITS = 12  # for accuracy at a level: a jump of the density is then placed to 1e-3
@@ -138,6 +139,8 @@ def fit_panels(
         matters |= (level >= low) & (level <= high) & (heights > -np.inf)
         cuts = np.sort(np.concatenate([cuts, np.where(matters, landmarks, np.nan)]), axis=0)
     cuts = _jittered(cuts, np.where(shift, peak + shift, np.nan))
+    (summit,) = tilted(*evaluate(path, peak[None]))
+    cuts = np.sort(np.vstack([cuts, _spike(tilted(probe, probe_level), peak, summit)]), axis=0)
     place, path = np.nonzero(cuts[1:] > cuts[:-1])
     start, stop = cuts[place, path], cuts[place + 1, path]
     middle, half = (start + stop) / 2, (stop - start) / 2
@@ -255,7 +258,10 @@ def _jittered(cuts: Array, fixed: Array) -> Array:
     gaps, none = np.diff(cuts, axis=0), np.full((1, cuts.shape[1]), np.nan)
     room = np.fmin(np.vstack([none, gaps]), np.vstack([gaps, none]))
     turns = (np.arange(cuts.shape[1]) + np.arange(len(cuts))[:, None] ** 2) * GOLDEN % 1
-    return np.where(cuts == fixed, cuts, cuts + JITTER * (2 * turns - 1) * room)
+    # An end that moved inwards would often call for one more panel.
+    outward = (cuts == np.nanmax(cuts, axis=0)).astype(int) - (cuts == cuts[0])
+    shares = np.where(outward, outward * turns, 2 * turns - 1)
+    return np.where(cuts == fixed, cuts, cuts + JITTER * shares * room)
 
 
 def _first_guess(probe: Array) -> tuple[Array, Array]:
@@ -265,6 +271,17 @@ def _first_guess(probe: Array) -> tuple[Array, Array]:
     scale = np.where(usable, np.maximum(curvature, 1e-4) ** -0.5, 1.0).clip(1e-4, 30)
     peak = np.where(usable, (probe[2] - probe[0]) / 2 * scale**2, 0.0)
     return peak.clip(-3 * scale, 3 * scale), FIRST_WIDTH / 2 * scale
+
+
+def _spike(probe: Array, peak: Array, summit: Array) -> Array:
+    """Return where a path may have a spike, which shows only at a node; NaN if it has none.
+
+    A spike amid a slab lies at the slab's peak, unless a probe on its flank misled that guess.
+    """
+    bend = probe[0] + probe[2] - 2 * probe[1]
+    excess = summit - probe[1] - peak * (probe[2] - probe[0] + peak * bend) / 2
+    misled = (bend > 0) | (excess < -SPIKE)
+    return np.where(excess > SPIKE, peak, np.where(misled, probe.argmax(axis=0) - 1.0, np.nan))
 
 
 def _fit_error(values: Array) -> Array:
