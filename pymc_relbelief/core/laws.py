@@ -12,6 +12,7 @@ Array = NDArray[Any]
 PointFunction = Callable[[Array], Array]
 
 MAX_DIFFERENCED = 100
+FITTING_DRAWS = 8000
 TURN_DRAWS = 100
 
 
@@ -46,6 +47,13 @@ class Draws:
     def scale(self) -> Array:
         """The spread of each coordinate."""
         return robust_scale(self.points)
+
+    @cached_property
+    def centred(self) -> Array:
+        """The draws that directions are fitted to, less their median and with their tails cut."""
+        points = self.points if self.chains else self.points[:FITTING_DRAWS]
+        centred = points - np.median(points[:: max(len(points) // 200, 1)], axis=0)
+        return centred.clip(-5 * self.scale, 5 * self.scale, out=centred)
 
     def spread_order(self) -> Array:
         """Order the rows so that each leading part is an even thinning of every chain."""

@@ -14,7 +14,6 @@ from pymc_relbelief.core.valley import Valley, nearest
 
 FOLDS = 4
 MAX_AXES = 3
-FITTING_DRAWS = 8000
 NUDGE = 1e-6  # standard deviations: short of most corners, and well above rounding
 MAX_NUDGED = 4  # lines in a frame, beyond which one gradient costs less than a nudge for each
 SHARPNESS = 8  # the power of the slope in a share: the best aligned line takes nearly all
@@ -255,16 +254,12 @@ def regression_lines(law: ScalarLaw, values: Array | None = None) -> Paths:
     Each fold of the draws uses the direction fitted to the others: a direction fitted to a
     draw's own noise would bias the estimate in high dimensions.
     """
-    count = len(law.values) if law.draws.chains else min(len(law.values), FITTING_DRAWS)
-    points = law.draws.points[:count]
+    centred, scale = law.draws.centred, law.draws.scale
+    count = len(centred)
     scores = np.empty(count)
     scores[np.argsort((law.values if values is None else values)[:count])] = special.ndtri(
         (np.arange(count) + 0.5) / count
     )
-    scale = law.draws.scale
-    centre = np.median(points[:: max(count // 200, 1)], axis=0)
-    centred = points - centre
-    centred.clip(-5 * scale, 5 * scale, out=centred)
     fold = np.arange(count) * FOLDS // count
     others = fold != np.arange(FOLDS + 1)[:, None]  # the last row serves draws not fitted to
     means = others @ scores / others.sum(axis=1)

@@ -13,6 +13,7 @@ BRIDGE_EFFORT = 0.25
 FEW_BRIDGED = 1000
 MAX_THINNED = 40  # coordinates; more of them need every draw
 GOOD_BRIDGE_MCSE = 0.008
+MAX_DIFFERENCED = 2000  # array operations for one gradient, below which its graph costs more
 ANCHORS = 32
 MAX_FULL_RANK = 600  # coordinates; a fit's time grows as the cube of its rank
 FEWEST_FITTED = 256
@@ -61,7 +62,14 @@ class Terrain:
 
     def scores(self, points: Array) -> Array:
         """Return the gradient of the log density, or 0 where there is none."""
-        gradients = self.density.log_and_gradient(points)[1]
+        dimension = points.shape[1]
+        if dimension * self.density.cost > MAX_DIFFERENCED:
+            gradients = self.density.log_and_gradient(points)[1]
+        else:
+            nudges = 1e-4 * self.draws.scale * self.density.continuous
+            moved = points[:, None] + np.vstack([np.diag(nudges), -np.diag(nudges)])
+            logs = self.density.log(moved.reshape(-1, dimension)).reshape(-1, 2, dimension)
+            gradients = (logs[:, 0] - logs[:, 1]) / (2 * nudges)
         return np.nan_to_num(gradients, posinf=0, neginf=0) * self.density.continuous
 
     def times_covariance(self, rows: Array) -> Array:

@@ -33,6 +33,7 @@ MAX_PILOTS = 14
 ARRIVED = 0.7  # the variance of the terms at which the penalty is strong enough
 FAIR_AT_CORNERS = 2.0  # where a strong penalty makes walls that the sampler cannot follow
 MAX_VARIANCE = 10  # of the terms; beyond it, the pulled draws have not arrived
+MAX_MCSE = 0.5  # a column with more rests on one or two chains
 MAX_INTEGER_COORDINATES = 24
 STAGE_SHIFT = 4.0  # standard deviations that a stage may move the draws
 
@@ -113,7 +114,7 @@ def pull(
     behind = grid.columns_within(*support.level(np.quantile(law.values, [0.05, 0.95])))
     behind &= ~grid.columns_within(levels.min(), levels.max())
     behind[destination.goal.key] = False
-    return found.over(_scalar(total, rng)).trusted_only(~behind)
+    return found.over(_scalar(total, rng)).trusted_only(~behind & (found.mcse < MAX_MCSE))
 
 
 def _scalar(mass: Normalizer, rng: np.random.Generator) -> Estimate:
