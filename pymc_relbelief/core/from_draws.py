@@ -60,9 +60,8 @@ def compare_draws(
 
         def again(extra: Array) -> Comparison:
             grid = layout.grid(questions[index], narrow_cell=False, extra_nodes=extra)
-            own = (replace(row, values=row.values[None]) for row in rows)
-            found = _fit(*own, [0] * (not layout.has_masses), [grid], rng)
-            return _compare(rows, layout, grid, _with_counted_cells(found, rows, grid), rng)
+            fit = None if layout.has_masses else _with_counted_cells(rows, grid, rng)
+            return _compare(rows, layout, grid, fit, rng)
 
         yield (first := _compare(rows, layout, grids[index], fits.pop(index, None), rng, True))
         (fine,) = interpolate([first])
@@ -101,12 +100,12 @@ def _compare(
     )  # fmt: skip
 
 
-def _with_counted_cells(fits: list[RatioFit], rows: list[Samples], grid: Grid) -> RatioFit | None:
-    """Count the masses of cells, which may be narrower than the bins of a fit."""
-    if not fits:
-        return None
+def _with_counted_cells(rows: list[Samples], grid: Grid, rng: np.random.Generator) -> RatioFit:
+    """Fit the densities, but count the masses of cells, which may be narrower than its bins."""
+    posterior, prior = (replace(row, values=row.values[None]) for row in rows)
+    (fit,) = _fit(posterior, prior, [0], [grid], rng)
     after, before = (count(row.values, row.chains, grid)[: grid.cells] for row in rows)
-    return replace(fits[0], posterior_cells=after, prior_cells=before)
+    return replace(fit, posterior_cells=after, prior_cells=before)
 
 
 def _misfits(estimates: Sequence[Estimate], rows: list[Samples], grid: Grid) -> bool:

@@ -1,9 +1,9 @@
 """What every row passes through: estimates are tried in turn, audited, and given a status."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
@@ -65,30 +65,26 @@ class _Attempt:
 
 
 def settle(
-    problems: Sequence[Problem], routes: Sequence[Iterator[Comparison]], at_once: int = AT_ONCE
+    rows: Iterator[tuple[Problem, Iterator[Comparison]]], at_once: int = AT_ONCE
 ) -> Iterator[Belief]:
     """Settle each problem by the comparisons that its routes yield. A constant one has none."""
-    for start in range(0, len(problems), at_once):
-        rows = range(start, min(start + at_once, len(problems)))
-        varying = [row for row in rows if not problems[row].constant]
-        firsts = _concluded([problems[row] for row in varying], [next(routes[i]) for i in varying])
-        for row in rows:
-            problem = problems[row]
-            later = (next(_concluded([problem], [each])) for each in routes[row])
+    while batch := list(islice(rows, at_once)):
+        varying = [(problem, next(routes)) for problem, routes in batch if not problem.constant]
+        firsts = _concluded(varying)
+        for problem, routes in batch:
+            later = (next(_concluded([(problem, each)])) for each in routes)
             yield _settle(problem, () if problem.constant else chain([next(firsts)], later))
 
 
-def _concluded(
-    problems: list[Problem], comparisons: list[Comparison]
-) -> Iterator[tuple[Comparison, Conclusions]]:
+def _concluded(rows: list[tuple[Problem, Comparison]]) -> Iterator[tuple[Comparison, Conclusions]]:
     comparisons = [
         # An event may have an RB of 1 by symmetry, though the data move its margin.
         replace(each, informed=differ(problem.posterior, problem.prior))
         if each.grid.is_event
         else _vouched(problem, each)
-        for problem, each in zip(problems, comparisons, strict=True)
+        for problem, each in rows
     ]
-    found = conclude_all(comparisons, [problem.asked for problem in problems])
+    found = conclude_all(comparisons, [problem.asked for problem, _ in rows])
     return zip(comparisons, found, strict=True)
 
 

@@ -1,8 +1,10 @@
 """Share a budget among the elements of a quantity, and order the routes that each may take."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
+from itertools import starmap
 
 import numpy as np
 
@@ -75,7 +77,7 @@ def assess_elements(
     def redrawn_element(index: int, seed: int, count: int) -> ScalarLaw:
         return redrawn(seed, count).element(index)
 
-    problems = []
+    problems: deque[Problem] = deque()
     for index, (layout, question) in enumerate(zip(layouts, questions, strict=True)):
         draws = [Samples(law.values[:, index], law.draws.chains) for law in laws]
         problem = Problem(question, draws[0], draws[1], subject.fit_status, constant=not layout)
@@ -116,12 +118,16 @@ def assess_elements(
             yield on_paths(Effort(effort.target_mcse, effort.work), rng, True)
         yield compare_counts(crowds, layout, problem.asked, first)
 
-    if target_mcse is not None:  # only the shared paths stop short of it while draws are left
-        for index in together:
-            problems[index] = replace(problems[index], poor_mcse=min(1.5 * target_mcse, POOR_MCSE))
-    offers = [routes(i, each, problems[i]) if each else iter(()) for i, each in enumerate(layouts)]
+    def rows() -> Iterator[tuple[Problem, Iterator[Comparison]]]:
+        for index, layout in enumerate(layouts):
+            problem = problems.popleft()  # what a row has sorted and drawn is freed after it
+            # Only the shared paths stop short of the target while draws are left.
+            if target_mcse is not None and index in together:
+                problem = replace(problem, poor_mcse=min(1.5 * target_mcse, POOR_MCSE))
+            yield problem, routes(index, layout, problem) if layout else iter(())
+
     # A few slow rows should each show on the progress bar.
-    yield from settle(problems, offers, int(np.clip(size // 6, 1, AT_ONCE)))
+    return settle(rows(), int(np.clip(size // 6, 1, AT_ONCE)))
 
 
 def assess_draws(
@@ -142,13 +148,11 @@ def assess_draws(
         [questions[index] for index in kept],
         rng,
     )
-    problems = [
-        Problem(
-            question, Samples(after, posterior.chains), Samples(before, prior.chains), fit_status,
-            constant=not layout, poor_mcse=np.inf,
-        )
-        for after, before, layout, question in zip(
-            posterior.values, prior.values, layouts, questions, strict=True
-        )
-    ]  # fmt: skip
-    return settle(problems, [next(routes) if layout else iter(()) for layout in layouts])
+
+    def row(index: int, layout: Layout | None) -> tuple[Problem, Iterator[Comparison]]:
+        after, before = (replace(each, values=each.values[index]) for each in (posterior, prior))
+        # A finer grid does not make the evidence any more precise.
+        problem = Problem(questions[index], after, before, fit_status, not layout, poor_mcse=np.inf)
+        return problem, next(routes) if layout else iter(())
+
+    return settle(starmap(row, enumerate(layouts)))
