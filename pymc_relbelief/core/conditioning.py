@@ -41,6 +41,7 @@ COORDINATE_COST = 4  # and for each coordinate of a point
 DRAW_EVALUATIONS = 4e5  # about what a call affords; it matters only if the draws can take them
 PLAIN_EVALUATIONS = 60  # on a path along which all is smooth
 FLAT_DRAWS = 2000  # which miss a share of 0.003 once in 400 runs
+RARE_TERMS = 1.0  # the error in their number: five would all be missed once in 150 runs
 NARROW_COST = 0.7  # the share of a curve's evaluations that one level takes
 MAX_OVERRUN = 2.5
 MAX_COMBINATIONS = 1024
@@ -214,7 +215,10 @@ class Pilot:
     def mean(self, law: ScalarLaw) -> Estimate:
         """Average the terms."""
         rows = law.order()[: self.draws]
-        return average(self.terms, rows, law.draws.chains, self.goal.key)
+        found = average(self.terms, rows, law.draws.chains, self.goal.key)
+        if not _may_differ_rarely(law):
+            return found
+        return replace(found, mcse=np.hypot(found.mcse, RARE_TERMS / self.draws))
 
     def narrowed(self, grid: Grid, goal: Goal) -> "Pilot":
         """Return the same paths and terms for a grid with only a few of the edges."""
@@ -227,6 +231,11 @@ class Pilot:
         if self.variance >= self.draws / 2:  # too few terms to tell
             return np.inf
         return self.variance * (self.evaluations_per_draw + DRAW_EVALUATIONS / draws)
+
+
+def _may_differ_rarely(law: ScalarLaw) -> bool:
+    """Whether terms may be all alike, but for the few draws that lie past a corner."""
+    return law.corners and law.relevant_coordinates.sum() > 1
 
 
 def whole_rounds(draws: Draws, count: float) -> int:
@@ -315,7 +324,7 @@ def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf
     if evaluations > 2 * PLAIN_EVALUATIONS or effort.turns:
         # Turns and spikes make paths dear, but no dearer than they make any other route.
         utmost = min(utmost * MAX_OVERRUN, len(order))
-    while sum(variances := goal.variances(pilot.terms)) > 1e-6 or flat:
+    while sum(variances := goal.variances(pilot.terms)) > 1e-6 or flat or _may_differ_rarely(law):
         hopeless = variances[0] > goal.key_weight * give_up**2 * utmost
         variance = variances[1] if hopeless else sum(variances)
         wanted = min(variance / effort.target_mcse**2, affordable)

@@ -10,16 +10,14 @@ from scipy import special
 
 from pymc_relbelief.core.conditioning import OnPaths
 from pymc_relbelief.core.laws import Array, ScalarLaw
-from pymc_relbelief.core.scouts import FOREIGN_BRANCH, find_rivals, other_branches, outside
+from pymc_relbelief.core.scouts import branch_points, find_rivals, near
 from pymc_relbelief.core.valley import Valley, nearest
 
 LANDINGS = 48
 OTHER_PATHS = 64
 UNSEEN = np.log(40.0)  # a term this far above the mean is absent from a few hundred paths
 MAX_HIDDEN = 0.03  # share of the mass; the estimates of it are too rough to allow less
-# Nats below the landings at which a branch counts. Pulled draws have been sent to such branches,
-# and the heights of single points would call for ever more of them.
-BRANCH_LOWER = 4.0, 2.0
+BRANCH_LOWER = 3.5  # nats below the highest summit: about MAX_HIDDEN of the mass
 TURNS = 4  # of each ray; half of them are reversals
 
 
@@ -57,14 +55,18 @@ def covers(
         if source.tilt is None:
             return huge(at)
         # Pulled draws are at the level already. What they miss lies outside their range.
-        return outside(at, source.law.draws.points, source.law.draws.scale)
+        draws = source.law.draws
+        low, high = np.quantile(draws.points, [0.002, 0.998], axis=0) + np.outer(
+            [-1, 1], draws.scale
+        )
+        return np.any((at < low) | (at > high), axis=1)
 
     rivals = landed[:0] if provisional else find_rivals(source.law, landed, rng)[:LANDINGS]
     if home is not None and not provisional:
-        branches = other_branches(home, landed, BRANCH_LOWER[bool(source.tilt)], rng)[:LANDINGS]
+        branches = branch_points(home, landed, BRANCH_LOWER, rng)
         # A path through such a point may run flat, and have no term at all.
         met = points[logs > mean - UNSEEN] if source.tilt is None else source.law.draws.points
-        if outside(branches, met, FOREIGN_BRANCH * home.draws.scale).any():
+        if not near(branches, met, home.draws.scale).any(axis=1).all():
             return False
     if len(rivals) and unseen(rivals).any():
         return False

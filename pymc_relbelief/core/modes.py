@@ -50,6 +50,15 @@ def find_cells(draws: Draws, continuous: Array) -> list[Cell]:
     return done
 
 
+def nearest_cells(centres: Array, scale: Array) -> list[Cell]:
+    """Give each centre the points that are nearest to it, in units of `scale`."""
+    cells = []
+    for centre in centres:
+        normals = (centres - centre) / scale**2
+        cells.append(Cell(normals.T, np.vecdot(normals, centres + centre) / 2))
+    return cells
+
+
 def _valley(points: Array, chain: Array) -> tuple[Array, float] | None:
     """Search the axes, the widest directions, and those in which chains differ."""
     block = max(BLOCK, len(points) // 100)

@@ -14,12 +14,14 @@ FOREIGN = 6.0  # standard deviations from the known points
 NEWTON_STEPS = 4
 MAX_KEPT = 3  # coordinates that are tried as the one which a mirror image keeps
 SPREAD_DRAWS = 4000
-SPREADS = 1.25 ** np.arange(16)  # up to 28 times, which takes a few draws 80 deviations out
-BRANCH_SCOUTS = 256  # among which a branch with a fiftieth of the mass is all but sure to be
-RETREATS = 1.0, 1.0, 0.4, 0.4, 0.15, 0.15, 0.05  # shares of the way back to a draw
+SPREADS = np.outer(1.25 ** np.arange(16), [1, -1]).ravel()  # to 28 times: 80 deviations out
+BRANCH_SCOUTS = 512  # among which a branch with a fiftieth of the mass is all but sure to be
+KNOWN_SCOUTS = 32
+RETREATS = 1.0, 0.5, 0.25  # shares of the way back to the middle
+TRADES = np.geomspace(0.2, 0.02, 40)  # and of it either way, which end within a nat of a summit
 MAX_GROUPS = 48  # of coordinates that retreat together
-DISPLACED = 3.5  # standard deviations, by which a coordinate marks a branch
-FOREIGN_BRANCH = 1.5  # and by which it lies beyond all the known points
+APART = 3.0  # standard deviations between two summits
+MAX_BRANCHES = 12
 LOWER = 6.0  # nats below those points at which a scout still counts
 
 
@@ -63,46 +65,54 @@ def find_rivals(law: ScalarLaw, known: Array, rng: np.random.Generator) -> Array
     return scouts[high[np.argsort(-heights[high])]]
 
 
-def other_branches(law: ScalarLaw, known: Array, lower: float, rng: np.random.Generator) -> Array:
-    """Return a point from each other branch within `lower` nats of the `known` far points.
+def branch_points(law: ScalarLaw, known: Array, lower: float, rng: np.random.Generator) -> Array:
+    """Return the summit of each branch at the value of some far points, the highest first.
 
-    Far out, a range or a maximum may be led by elements that lead at no draw. The draws are
-    spread about their middle until some pass the known value, and those are drawn back in.
+    Far out, a range or a maximum may be led by elements that lead at no draw, and a coordinate
+    with several modes may have another. Summits `lower` nats below the highest are left out.
     """
-    homes, value = law.draws.thinned(SPREAD_DRAWS), np.median(law.quantity(known))
-    centre, side = np.median(homes, axis=0), np.sign(value - law.middle_values[1])
-    # An element that leads at none of the draws has no slope there, so all of them are spread.
-    offsets, found, count = (homes - centre) * law.density.continuous, [], 0
+    if not law.corners and not law.relevant_coordinates[law.density.landmarks[0]].any():
+        return known[:0]
+    homes, values = law.draws.thinned(SPREAD_DRAWS), law.quantity(known)
+    centre, value = np.median(homes, axis=0), np.median(values)
+    side, free = np.sign(value - law.middle_values[1]), law.density.continuous
+
+    def passes(points: Array) -> Array:
+        return side * (law.quantity(points) - value) >= 0
+
+    # The draws are spread about their middle until enough of them pass that value.
+    points = known[side * (values - value) >= 0][:KNOWN_SCOUTS]
     for factor in SPREADS:
-        for sign in (1, -1):
-            points = homes + (sign * factor - 1) * offsets
-            (passed,) = np.nonzero(side * (law.quantity(points) - value) >= 0)
-            found.append(points[passed[:BRANCH_SCOUTS]])
-            count += len(found[-1])
-        if count >= BRANCH_SCOUTS:
+        spread = homes + (factor - 1) * (homes - centre) * free
+        points = np.concatenate([points, spread[passes(spread)][:BRANCH_SCOUTS]])
+        if len(points) >= BRANCH_SCOUTS:
             break
-    points = np.concatenate(found)
-    if not len(points):
-        return points
-    homes, heights = homes[rng.integers(len(homes), size=len(points))], law.density.log(points)
+    heights = law.density.log(points)
+
+    def climb(shares: Array) -> None:
+        moved = points + shares * free * (centre - points)
+        reached = law.density.log(moved)
+        better = (reached > heights) & passes(moved)
+        points[better], heights[better] = moved[better], reached[better]
+
+    groups = rng.permutation(len(centre)) % MAX_GROUPS
     for share in RETREATS:
-        for group in np.array_split(rng.permutation(len(centre)), min(len(centre), MAX_GROUPS)):
-            moved = points.copy()
-            moved[:, group] += (share * (homes - points) * law.density.continuous)[:, group]
-            reached = law.density.log(moved)
-            better = (reached > heights) & (side * (law.quantity(moved) - value) >= 0)
-            points[better], heights[better] = moved[better], reached[better]
-    high = heights > np.median(law.density.log(known)) - lower
-    high &= outside(points, known, FOREIGN_BRANCH * law.draws.scale)
-    points = points[high][np.argsort(-heights[high])]
-    displaced = np.sign(points - centre) * (np.abs(points - centre) > DISPLACED * law.draws.scale)
-    return points[np.sort(np.unique(displaced, axis=0, return_index=True)[1])]
+        for group in np.unique(groups):
+            climb(share * (groups == group))
+    # The coordinates that are still far out trade their distances.
+    for size in TRADES:
+        climb(size * rng.standard_normal(points.shape))
+    points = points[np.argsort(-heights)][: np.sum(heights > heights.max() - lower)]
+    summits: list[Array] = []
+    while len(points) and len(summits) < MAX_BRANCHES:
+        summits.append(points[0])
+        points = points[~near(points[:1], points, law.draws.scale)[0]]
+    return np.reshape(summits, (-1, len(centre)))
 
 
-def outside(points: Array, known: Array, margin: Array) -> Array:
-    """Mark the points that lie beyond the known ones, by this margin, in some coordinate."""
-    low, high = np.quantile(known, [0.002, 0.998], axis=0) + np.outer([-1, 1], margin)
-    return np.any((points < low) | (points > high), axis=1)
+def near(summits: Array, points: Array, scale: Array) -> Array:
+    """Mark, in a row for each summit, the points that lie on its branch."""
+    return np.all(np.abs(points - summits[:, None]) <= APART * scale, axis=2)
 
 
 def mirror_images(law: ScalarLaw, known: Array) -> Array:

@@ -92,7 +92,7 @@ class Side:
         self._tried: list[Pilot] = []  # for the curve, on the present grid
         self._refined: dict[int, Pilot] = {}  # with all their terms, by the identity of the source
         self._cut_short = False  # whether the point's lines were, in the hope of aimed paths
-        self._confirmed = False  # whether pulled draws have given a second estimate
+        self._doubt = UNCONFIRMED  # of blind paths, until pulled draws check them
         self._unmixed = False  # whether pulled draws have failed in a way that would recur
         self._counted = count(law.values, law.draws.chains, grid)
         self._levels = grid.support.level(law.values)
@@ -397,8 +397,8 @@ class Side:
         if pulled.log[column] == estimate.log[column]:
             blind = grid.columns_towards(self._levels, level, column)
             pulled = pulled.trusted_only(~(unseen & blind & (pulled.mcse[column] > BLIND_MCSE)))
-            if not self._confirmed and self._is_blind(column):
-                pulled = widened(pulled, blind * np.fmax(pulled.mcse[column], UNCONFIRMED))
+            if self._is_blind(column):
+                pulled = widened(pulled, blind * np.fmax(pulled.mcse[column], self._doubt))
         self.covered |= bool(pulled.trusted[column])
         return pulled
 
@@ -591,7 +591,10 @@ class Side:
             self._unmixed = destination.branches
             return estimate
         self.methods.append("umbrella")
-        self._confirmed |= column in grid.null_columns and pulled.is_within(column, USABLE_MCSE)
+        if column in grid.null_columns and pulled.is_within(column, USABLE_MCSE):
+            # A check vouches for no more than it can resolve.
+            gap = pulled.log[column] - estimate.log[column]
+            self._doubt = float(np.fmin(np.hypot(pulled.mcse[column], gap) / 1.5, UNCONFIRMED))
         if not self.covered:
             pulled = beside(pulled, estimate, [column, *grid.limit_columns])
         return merged(estimate, pulled, column)

@@ -16,16 +16,23 @@ from pymc_relbelief.core.effort import Effort
 from pymc_relbelief.core.estimates import Estimate, scalar_estimate
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, ScalarLaw
-from pymc_relbelief.core.modes import Cell, find_cells
+from pymc_relbelief.core.modes import Cell, find_cells, nearest_cells
 from pymc_relbelief.core.parts import Part, connected_part
 from pymc_relbelief.core.sampler import ImproperDensity, advance, multiply, sample
-from pymc_relbelief.core.scouts import LOWER, find_rivals, mirror_images, other_branches
+from pymc_relbelief.core.scouts import (
+    LOWER,
+    branch_points,
+    find_rivals,
+    mirror_images,
+    near,
+)
 from pymc_relbelief.core.support import Support
 from pymc_relbelief.core.terrain import Terrain
 
 CHAINS = 128
 DRAWS = 2048
 COPIES = 16  # of each chain's point, so that a mode with five chains can be told apart
+FEWEST_CHAINS = 10  # on a branch, for it to be sure of a mode of its own
 MAX_MODES = 16  # each takes a sampler and a bridge of its own
 SETTLING = 6  # moves in which chains that were thrown to another branch find its mode
 MAX_STAGES = 150
@@ -74,7 +81,9 @@ def pull(
         density, starts = part.density(pulled.density), pulled.draws.points[:, part.axes]
         if not np.isfinite(density.log(starts)).any():  # the penalty has overflowed
             return None
-        modes = _modes(density, starts, rng) if scattered or destination.branches else []
+        modes = _branches(law, pulled, part, rng) if destination.seeds is None else []
+        if not modes and (scattered or destination.branches):
+            modes = _modes(density, starts, rng)
         if (masses := _weighed(modes or [(density, starts)], rng)) is None:
             return None
         if not part.is_whole:
@@ -132,13 +141,44 @@ def _weighed(
         within, starts = modes.pop()
         draws, converged = sample(within, starts, DRAWS, rng, hasty=True)
         if converged:
-            masses.append((Terrain(within, draws, rng).normalizer, draws))
+            mass = Terrain(within, draws, rng).normalizer
+            # A mode whose bridge fails must not pass for a small one.
+            log = mass.log + (not mass.trusted) * np.log1p(min(mass.mcse, 1e6))
+            masses.append((replace(mass, log=log), draws))
         # Chains that do not mix may have shown modes that the first few did not.
         elif finer := _modes(within, draws.thinned(CHAINS), rng):
             modes += finer
         else:
             return None
     return masses
+
+
+def _branches(
+    law: ScalarLaw, pulled: ScalarLaw, part: Part, rng: np.random.Generator
+) -> list[tuple[Density, Array]]:
+    """Return the same as `_modes` for the branches, if a search finds any that the chains miss."""
+    known, scale = pulled.draws.points, law.draws.scale
+    summits = branch_points(law, known, LOWER - 1, rng)
+    if np.all(near(summits, known, scale).sum(axis=1) >= FEWEST_CHAINS):
+        return []
+    density, homes = part.density(pulled.density), law.draws.thinned(CHAINS)
+    offsets = (homes - np.median(homes, axis=0)) * law.density.continuous
+    cells = nearest_cells(summits[:, part.axes], np.maximum(scale[part.axes], 1e-100))
+    return [
+        (_within(density, cell), (summit + offsets / 10)[:, part.axes])
+        for summit, cell in zip(summits, cells, strict=True)
+    ]
+
+
+def _within(density: Density, cell: Cell) -> Density:
+    def log_and_gradient(at: Array) -> tuple[Array, Array]:
+        log, gradient = density.log_and_gradient(at)
+        return np.where(cell(at), log, -np.inf), gradient
+
+    def log(at: Array) -> Array:
+        return np.where(cell(at), density.log(at), -np.inf)
+
+    return replace(density, log=log, log_and_gradient=log_and_gradient)
 
 
 def _modes(
@@ -150,18 +190,7 @@ def _modes(
     """
     points = multiply(density, Draws(starts), COPIES, rng).points
     cells = find_cells(Draws(points), density.continuous)
-
-    def within(cell: Cell) -> Density:
-        def log_and_gradient(at: Array) -> tuple[Array, Array]:
-            log, gradient = density.log_and_gradient(at)
-            return np.where(cell(at), log, -np.inf), gradient
-
-        def log(at: Array) -> Array:
-            return np.where(cell(at), density.log(at), -np.inf)
-
-        return replace(density, log=log, log_and_gradient=log_and_gradient)
-
-    return [(within(cell), points[cell(points)]) for cell in cells] if len(cells) > 1 else []
+    return [(_within(density, c), points[c(points)]) for c in cells] if len(cells) > 1 else []
 
 
 def _anneal(
@@ -222,13 +251,6 @@ def _anneal(
         ]
         if heights[1] > heights[0] - 2 * LOWER:
             points[: CHAINS // 2], scattered = images[: CHAINS // 2], True
-    if destination.seeds is None and (law.corners or destination.branches):
-        branches = other_branches(law, points, LOWER - 1, rng)[: MAX_MODES * 2 // 3]
-        if len(branches):
-            starts = np.resize(branches, points[CHAINS // 2 :].shape)
-            state = advance(part.density(density), starts[:, part.axes], rng, SETTLING, step)
-            points = np.concatenate([points[::2], part.completed(state.points)])
-            scattered = True
     return replace(law.with_draws(Draws(points)), density=density), tilt, scattered
 
 
