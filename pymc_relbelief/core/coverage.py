@@ -66,7 +66,7 @@ def covers(
         branches = branch_points(home, landed, BRANCH_LOWER, rng)
         # A path through such a point may run flat, and have no term at all.
         met = points[logs > mean - UNSEEN] if source.tilt is None else source.law.draws.points
-        if not near(branches, met, home.draws.scale).any(axis=1).all():
+        if not near(branches, met, home).any(axis=1).all():
             return False
     if len(rivals) and unseen(rivals).any():
         return False

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from pymc_relbelief.core.estimates import finite
+from pymc_relbelief.core.landmarks import FLANKS
 from pymc_relbelief.core.laws import Array, ScalarLaw, robust_scale
 from pymc_relbelief.core.parts import connected_part
 
@@ -20,7 +21,7 @@ KNOWN_SCOUTS = 32
 RETREATS = 1.0, 0.5, 0.25  # shares of the way back to the middle
 TRADES = np.geomspace(0.2, 0.02, 40)  # and of it either way, which end within a nat of a summit
 MAX_GROUPS = 48  # of coordinates that retreat together
-APART = 3.0  # standard deviations between two summits
+APART = 3.0  # standard deviations between two summits, or a third of their way out
 MAX_BRANCHES = 12
 LOWER = 6.0  # nats below those points at which a scout still counts
 
@@ -71,7 +72,9 @@ def branch_points(law: ScalarLaw, known: Array, lower: float, rng: np.random.Gen
     Far out, a range or a maximum may be led by elements that lead at no draw, and a coordinate
     with several modes may have another. Summits `lower` nats below the highest are left out.
     """
-    if not law.corners and not law.relevant_coordinates[law.density.landmarks[0]].any():
+    # The prior and the posterior may each have marked a coordinate's one peak.
+    peaks = np.bincount(law.density.landmarks[0], minlength=known.shape[1]) // len(FLANKS)
+    if not law.corners and not np.any(law.relevant_coordinates & (peaks > 2)):
         return known[:0]
     homes, values = law.draws.thinned(SPREAD_DRAWS), law.quantity(known)
     centre, value = np.median(homes, axis=0), np.median(values)
@@ -106,13 +109,15 @@ def branch_points(law: ScalarLaw, known: Array, lower: float, rng: np.random.Gen
     summits: list[Array] = []
     while len(points) and len(summits) < MAX_BRANCHES:
         summits.append(points[0])
-        points = points[~near(points[:1], points, law.draws.scale)[0]]
+        points = points[~near(points[:1], points, law)[0]]
     return np.reshape(summits, (-1, len(centre)))
 
 
-def near(summits: Array, points: Array, scale: Array) -> Array:
+def near(summits: Array, points: Array, law: ScalarLaw) -> Array:
     """Mark, in a row for each summit, the points that lie on its branch."""
-    return np.all(np.abs(points - summits[:, None]) <= APART * scale, axis=2)
+    away = np.abs(summits - np.median(law.draws.thinned(256), axis=0))
+    reach = np.maximum(APART * law.draws.scale, away / 3)
+    return np.all(np.abs(points - summits[:, None]) <= reach[:, None], axis=2)
 
 
 def mirror_images(law: ScalarLaw, known: Array) -> Array:

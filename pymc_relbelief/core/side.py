@@ -585,7 +585,8 @@ class Side:
             return estimate
         terrain = self.terrain if law is self.law else Terrain(law.density, law.draws, self.rng)
         grid, self.has_pulled = self.grid, True
-        destination = replace(destination, branches=self.families.survey.turns)
+        straddled = law.corners and self._may_branch and not grid.bound_side
+        destination = replace(destination, branches=self.families.survey.turns, straddled=straddled)
         pulled = pull(law, terrain, grid, destination, sources, audit, self.effort, self.rng)
         if pulled is None:
             self._unmixed = destination.branches

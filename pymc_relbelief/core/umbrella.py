@@ -39,6 +39,7 @@ MAX_STAGES = 150
 MAX_PILOTS = 14
 ARRIVED = 0.7  # the variance of the terms at which the penalty is strong enough
 FAIR_AT_CORNERS = 2.0  # where a strong penalty makes walls that the sampler cannot follow
+STRADDLING = 1.6  # the gaps' mean over their deviation, when a tenth of the chains have passed
 MAX_VARIANCE = 10  # of the terms; beyond it, the pulled draws have not arrived
 MAX_MCSE = 0.5  # a column with more rests on one or two chains
 MAX_INTEGER_COORDINATES = 24
@@ -56,6 +57,7 @@ class Destination:
     distance: PointFunction
     goal: Goal
     branches: bool = False  # whether it may lie in several places
+    straddled: bool = False  # whether draws must lie on both sides of it, as past a corner
     seeds: Array | None = None  # points close to each of those places, where they are known
 
 
@@ -159,7 +161,7 @@ def _branches(
     """Return the same as `_modes` for the branches, if a search finds any that the chains miss."""
     known, scale = pulled.draws.points, law.draws.scale
     summits = branch_points(law, known, LOWER - 1, rng)
-    if np.all(near(summits, known, scale).sum(axis=1) >= FEWEST_CHAINS):
+    if np.all(near(summits, known, law).sum(axis=1) >= FEWEST_CHAINS):
         return []
     density, homes = part.density(pulled.density), law.draws.thinned(CHAINS)
     offsets = (homes - np.median(homes, axis=0)) * law.density.continuous
@@ -241,6 +243,8 @@ def _anneal(
                 break
             # The factor is not known yet. An infinite one spares the searches that need it.
             arrived = _arrived(variances, FAIR_AT_CORNERS if destination.branches else ARRIVED)
+            gaps = np.sqrt(distances)
+            arrived &= not destination.straddled or bool(gaps.mean() < STRADDLING * gaps.std())
             if pilot and arrived and (not audit or audit(pilot.source, np.inf)):
                 break
     if destination.seeds is None and len(images := mirror_images(law, points)):
