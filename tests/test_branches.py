@@ -179,3 +179,12 @@ def test_equal_shares_lie_on_a_bound(entropy):
     quantity, at = (-(x * pm.math.log(x)).sum(), np.log(4)) if entropy else (x.max(), 0.25)
     exact = stats.dirichlet.logpdf(equal, 1 + counts) - stats.dirichlet.logpdf(equal, np.ones(4))
     check_log_rb(assess(fit, model, {"q": quantity}, ref_vals=at), exact, 0.1)
+
+
+def test_a_corner_within_a_sliver_of_a_vague_prior():
+    t, fit, law = normal_means([-2.4], 1, prior_sd=270)
+    row = assess(*fit, {"q": t[0] + pm.math.maximum(t[0] + 1.39, 0)}, ref_vals=(-np.inf, -2.14))
+    values = row["grid"].values
+    at = np.minimum(values, (values - 1.39) / 2)
+    errors = abs(row["curve_log_rb"] - law.logpdf(at) + norm.logpdf(at, 0, 270))
+    assert not np.any(errors > 5 * row["curve_log_rb_mcse"] + 0.003) and errors.count() > 50

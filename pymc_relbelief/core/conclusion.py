@@ -13,7 +13,7 @@ from pymc_relbelief.core.curve import FineCurve, peak, replicates, spread
 from pymc_relbelief.core.estimates import Estimate, mean_square
 from pymc_relbelief.core.evidence import weigh
 from pymc_relbelief.core.grid import Grid
-from pymc_relbelief.core.interpolation import interpolate
+from pymc_relbelief.core.interpolation import PROMISING, interpolate
 from pymc_relbelief.core.laws import Array
 from pymc_relbelief.core.ranking import TIE, Ranking, curve_pieces, join, runs, without
 
@@ -102,7 +102,7 @@ def _conclude(comparison: Comparison, question: Question, fine: FineCurve | None
     )
     shifted = np.hypot(shifted, fine.unsure(0.0) if fine else 0)
     best = _estimate(grid, items, fine, open_ends)
-    if fine is not None and _mass_above(comparison, fine, best[2]) > MAX_OUTRANKING:
+    if fine and (_mass_above(comparison, fine, best[2]) > MAX_OUTRANKING or _rises(fine, best[2])):
         best = np.nan, np.nan, np.nan, np.nan, "beyond"
     estimate, lrse_status = best[:4], best[4]
     strength = _strength(comparison, question, evidence, null, ranking, unresolved)
@@ -273,6 +273,16 @@ def _mass_above(comparison: Comparison, fine: FineCurve, log_rb: float) -> float
     outside = grid.columns_outside(fine.levels[0], fine.levels[-1])[cells] & grid.continuous_cells
     above = comparison.ratio.log[cells] > log_rb + OUTRANKING
     return float(np.exp(comparison.posterior.log[cells][outside & above]).sum())
+
+
+def _rises(fine: FineCurve, log_rb: float) -> bool:
+    """Whether the curve stops on its way up to a summit that may be higher than this."""
+    for end, inner in ((0, SUBCELLS), (-1, -1 - SUBCELLS)):
+        if np.isnan(fine.ends[end]) and fine.log_rb[0, end] > log_rb - PROMISING:
+            rise = fine.log_rb[0, end] - fine.log_rb[0, inner]
+            if rise > max(4 * math.hypot(fine.mcse[end], fine.mcse[inner]), OUTRANKING):
+                return True
+    return False
 
 
 def _rivals(grid: Grid, fine: FineCurve, top: int) -> float:

@@ -33,6 +33,7 @@ HIDDEN_WIDTH = 1e-4  # and the narrowest stretch of another formula that is look
 MIN_PANELS = 60_000  # for all the paths, however few: a tenth of a second
 SHRINKING = 0.5  # of the level's bend in a round; at a corner a third is left, at a pole all
 END_TOLERANCE = 1e-6
+CURVE_EDGES = 8  # a grid with no more serves only a point or an event
 ROUNDING = 1e-13  # a relative change of the level that is no change
 BLIND_SPOTS = np.array([-0.67, 0.67])  # a corner there leaves the last two coefficients near 0
 GAPS = np.diff(NODES)[:, None]
@@ -107,6 +108,9 @@ def _tolerance(panels: Panels, sharp: Array, reach: Reach) -> Array:
         margin = 0.01 * np.abs(ends[1] - ends[0])
         for end in ends:
             tolerance[reach.holds_focus(panels.path, end - margin, end + margin)] = END_TOLERANCE
+    if reach.corners and reach.edges is not None and len(reach.edges) > CURVE_EDGES:
+        # Under a vague prior, the whole curve may lie that near the end of one panel.
+        tolerance[np.ptp(panels.level, axis=0) > 3 * np.ptp(reach.edges)] = END_TOLERANCE
     return tolerance
 
 
@@ -133,7 +137,7 @@ def _worth_splitting(
     pole &= ~reach.overlaps(panels.path, level, level).any(axis=0)
     # With a whole curve's range between its two sides, a pole cannot be a steep crossing.
     # The mass beside it still matters to a hypothesis that takes in a whole tail.
-    wide = reach.edges is not None and len(reach.edges) > 8 and not reach.tails
+    wide = reach.edges is not None and len(reach.edges) > CURVE_EDGES and not reach.tails
     return (
         crossing
         & ~((jump | pole) & narrow | pole & wide & slim)

@@ -370,7 +370,8 @@ class Side:
             estimate = self._with_more_draws(estimate, column)
         # New draws of a prior cost less than pulled ones, however many it takes.
         if not remote or (self.crowd.redraw and not grid.is_beyond(self._levels, column)):
-            estimate = self._with_counted_null(estimate, column, always=families.survey.may_branch)
+            always = families.survey.may_branch or "counts" in self.methods
+            estimate = self._with_counted_null(estimate, column, always)
         if self._suffices(estimate, column, remote):
             self.covered = True
         else:

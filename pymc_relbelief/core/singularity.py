@@ -52,15 +52,18 @@ def is_singular(
         return False
     shape = _lightest_tail(law, layout, question)
     if abs(shape - MAX_SHAPE) < UNCLEAR:  # a faint pole shows only further out in the tail
-        shape = _lightest_tail(redraw(SEED, MORE_DRAWS), layout, question)
+        shape = (shape + _lightest_tail(redraw(SEED, MORE_DRAWS), layout, question)) / 2
     return shape >= MAX_SHAPE
 
 
 def _levels_off(law: ScalarLaw, value: float) -> bool:
     """Whether the quantity is nearly flat at some of the draws that are nearest to a value."""
     points = law.draws.points[np.argsort(np.abs(law.values - value))[: NEAREST[0]]]
-    sizes = np.linalg.norm(law.slopes(points) * law.draws.scale, axis=1)
-    return bool(np.quantile(sizes, 0.02) < FLAT * np.median(sizes))
+    slopes = law.slopes(points) * law.draws.scale
+    # Around a saddle, no coordinate moves the quantity one way only.
+    steady = (slopes > 0).any(axis=0) != (slopes < 0).any(axis=0)
+    sizes = np.linalg.norm(slopes, axis=1)
+    return not steady.any() and bool(np.quantile(sizes, 0.02) < FLAT * np.median(sizes))
 
 
 def _lightest_tail(law: ScalarLaw, layout: Layout, question: Question) -> float:

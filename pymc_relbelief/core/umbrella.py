@@ -120,9 +120,11 @@ def pull(
     log_ratio = np.logaddexp.reduce([mass.log for mass, _ in masses]) - total.log
     if audit and not audit(source, log_ratio):
         return None
-    # Back among the law's own draws, the pulled ones may all belong to one of several branches.
+    # Back among the law's own draws, and past them, the pulled ones may all belong to one branch.
     levels = support.level(law.quantity(np.concatenate(points)))
-    behind = grid.columns_within(*support.level(np.quantile(law.values, [0.05, 0.95])))
+    low, middle, high = support.level(np.quantile(law.values, [0.05, 0.5, 0.95]))
+    low, high = (low, np.inf) if np.median(levels) < middle else (-np.inf, high)
+    behind = grid.columns_within(low, high)
     behind &= ~grid.columns_within(levels.min(), levels.max())
     behind[destination.goal.key] = False
     return found.over(_scalar(total, rng)).trusted_only(~behind & (found.mcse < MAX_MCSE))
