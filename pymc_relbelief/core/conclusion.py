@@ -22,6 +22,7 @@ MAX_OUTRANKING = 1e-3  # and that may seem to outrank the estimate: a few stray 
 OUTRANKING = 0.5  # nats, by which a ratio of a few draws is off
 FLAT_ERRORS = 3.5  # the largest of a few dozen errors of a curve that is flat
 QUADRATURE_ERROR = 3e-4
+BEYOND = np.nan, np.nan, np.nan, np.nan, "beyond"  # an estimate that the curve does not reach
 FLAT_BAND = 0.15  # nats within which log RB must be known to lie before it is called flat
 
 
@@ -103,7 +104,7 @@ def _conclude(comparison: Comparison, question: Question, fine: FineCurve | None
     shifted = np.hypot(shifted, fine.unsure(0.0) if fine else 0)
     best = _estimate(grid, items, fine, open_ends)
     if fine and (_mass_above(comparison, fine, best[2]) > MAX_OUTRANKING or _rises(fine, best[2])):
-        best = np.nan, np.nan, np.nan, np.nan, "beyond"
+        best = BEYOND
     estimate, lrse_status = best[:4], best[4]
     strength = _strength(comparison, question, evidence, null, ranking, unresolved)
     if fine and null is not None and question.hypothesis and question.hypothesis.is_point:
@@ -239,7 +240,7 @@ def _estimate(
         status = "beyond" if open_ends[:, top].any() else "ok"
         best = (float(values[0]), blur, float(rows[0, top]), float(items.mcse[top]), status)
     if fine is None or fine.log_rb[0, fine.top] < best[2]:
-        return best if best[4] == "ok" else (np.nan, np.nan, np.nan, np.nan, "beyond")
+        return best if best[4] == "ok" else BEYOND
     levels, heights = peak(fine)
     top = fine.top
     end = 0 if fine.log_rb[0, 0] > fine.log_rb[0, -1] else -1
@@ -255,7 +256,7 @@ def _estimate(
     inner = SUBCELLS if end == 0 else -1 - SUBCELLS
     wall = fine.ends[end] not in (grid.support.low, grid.support.high)  # of the likelihood
     if np.isnan(fine.ends[end]) or (wall and not fine.known[inner]):
-        return np.nan, np.nan, np.nan, np.nan, "beyond"
+        return BEYOND
     # The curve stops short of the edge, so allow for what RB may still gain.
     gain = fine.log_rb[0, end] - fine.log_rb[0, inner]
     error = np.sqrt(fine.mcse[end] ** 2 + gain**2 + drop[0] ** 2)

@@ -8,7 +8,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from pymc_relbelief.core.estimates import MIN_EFFECTIVE_TERMS, REPLICATES, Estimate, effective_size
+from pymc_relbelief.core.estimates import (
+    MIN_EFFECTIVE_TERMS,
+    REPLICATES,
+    Estimate,
+    batch_ends,
+    effective_size,
+)
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, Samples
 
@@ -100,14 +106,14 @@ def counted_limit(posterior: Samples, prior: Samples, grid: Grid, power: float) 
 
 def _counts_below(levels: Array, ends: Array) -> Array:
     """Return the number of draws below each end, for each batch of consecutive draws."""
-    cuts = np.arange(REPLICATES + 1) * len(levels) // REPLICATES
+    cuts = batch_ends(len(levels))
     return np.array([np.sort(levels[a:b]).searchsorted(ends) for a, b in pairwise(cuts.tolist())])
 
 
 def _shares_below(levels: Array, ends: Array) -> Array:
     """Return the share of the draws below each end: of all, then with each batch left out."""
     counts = np.concatenate([[np.zeros(ends.shape)], _counts_below(levels, ends)])
-    sizes = np.diff(np.arange(REPLICATES + 1) * len(levels) // REPLICATES, prepend=0)
+    sizes = np.diff(batch_ends(len(levels)), prepend=0)
     return ((counts.sum(axis=0) - counts).T / (len(levels) - sizes)).T
 
 

@@ -259,10 +259,15 @@ def batch_noise(values: Array) -> Array:
     return weights @ np.add.reduceat(values, starts, axis=0)
 
 
+def batch_ends(count: int) -> Array:
+    """Return the places that part this many draws into consecutive batches, from 0 on."""
+    return np.arange(REPLICATES + 1) * count // REPLICATES
+
+
 @lru_cache
 def _batches(count: int) -> tuple[Array, Array]:
     """Return where the batches start, and the matrix that takes their sums to replicates."""
-    ends = np.arange(REPLICATES + 1) * count // REPLICATES
+    ends = batch_ends(count)
     weights = np.diag(1 / np.maximum(np.diff(ends), 1)) - 1 / count
     return ends[:-1], weights / (REPLICATES - 1) ** 0.5
 

@@ -179,7 +179,7 @@ def axis_frame(law: ScalarLaw, axes: Array) -> Paths:
 def _conditional_scores(law: ScalarLaw, axes: Array) -> PointFunction:
     """Score each of these coordinates given the others, as if the law were normal."""
     (given,) = np.nonzero(law.density.continuous & (law.draws.scale > 0))
-    given = np.union1d(given[: MAX_GIVEN * (len(given) <= MAX_GIVEN)], axes)
+    given = np.union1d(given, axes) if len(given) <= MAX_GIVEN else np.unique(axes)
     scale = law.draws.scale[given]
     standard = winsorise(law.draws.thinned(2000)[:, given]) / scale
     precision = np.linalg.pinv(np.atleast_2d(np.cov(standard.T)), hermitian=True)

@@ -66,15 +66,11 @@ def denies(first: Estimate, second: Estimate) -> bool:
     return bool(first.trusted[0] and _gap(first, second)[0] > MAX_DISAGREEMENT)
 
 
-def contradicted(estimate: Estimate, counted: Estimate) -> Array:
-    """Mark the columns at which counts deny an estimate."""
-    return estimate.trusted & counted.trusted & (np.abs(_gap(estimate, counted)) > MAX_FROM_COUNTS)
-
-
 def with_counts(estimate: Estimate, counted: Estimate) -> Estimate:
     """Take counts where they are clearly better or deny the estimate; all, if they often do."""
-    denied = contradicted(estimate, counted)
-    if denied.sum() > max(MAX_DENIED * np.sum(estimate.trusted & counted.trusted), 2):
+    both = estimate.trusted & counted.trusted
+    denied = both & (np.abs(_gap(estimate, counted)) > MAX_FROM_COUNTS)
+    if denied.sum() > max(MAX_DENIED * both.sum(), 2):
         denied = np.isfinite(counted.log)
     return counted.where(denied, prefer(estimate, counted))
 

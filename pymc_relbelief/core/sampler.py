@@ -186,7 +186,7 @@ class _Kernel:
             )
             for half in self.halves[::-1]
         ]
-        self.walled, self.widths = density.walled, robust_scale(history[-1].points)
+        self.widths = robust_scale(history[-1].points) if density.walled else np.zeros(0)
         self.integers = np.flatnonzero(~self.free)
         self.strides = 1.0 + history[-1].points[:, self.integers].std(axis=0)
 
@@ -195,7 +195,7 @@ class _Kernel:
             state = self._glide(state, rng, adapt)
             if self.free.sum() <= 16:
                 state = self._jump(state, rng)
-            if self.walled and state.step < THROTTLED:
+            if self.density.walled and state.step < THROTTLED:
                 state = self._sweep(state, rng)
         return self._hop(state, rng) if len(self.integers) else state
 

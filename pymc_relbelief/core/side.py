@@ -199,6 +199,10 @@ class Side:
     def _may_branch(self) -> bool:
         return self.families.survey.may_branch or self._has_spikes
 
+    @property
+    def _branches_at_corners(self) -> bool:
+        return self.law.corners and self._may_branch
+
     def _with_unseen_branches(self, estimate: Estimate, pilot: Pilot) -> Estimate:
         """Widen the errors of the curve where its paths may lack rare, large terms."""
         assert isinstance(pilot.source, OnPaths)
@@ -380,7 +384,7 @@ class Side:
             estimate = self._checked_pull(pulled, estimate, level, column)
         if remote and self.prior and self._may_branch and not grid.bound_side:
             estimate = widened(estimate, outward_errors(estimate, grid, level))
-        if remote and self.law.corners and self._may_branch and not grid.bound_side:
+        if remote and self._branches_at_corners and not grid.bound_side:
             return widened(
                 estimate, SLIGHT_BRANCH * grid.columns_towards(self._levels, level, column)
             )
@@ -422,7 +426,7 @@ class Side:
         goal = grid.support.value(grid.nearest(column, self._levels))
         beyond = np.sum((values - middle) / (goal - middle) > NEARLY) < FEW
         # Past a corner, the paths may all miss a branch.
-        calm = CALM if self.law.corners and self._may_branch else MAX_AIMED_VARIANCE
+        calm = CALM if self._branches_at_corners else MAX_AIMED_VARIANCE
         return bool(beyond and pilot.key_variance > calm)
 
     def _with_counted_null(self, estimate: Estimate, column: int, always: bool = False) -> Estimate:
@@ -586,7 +590,7 @@ class Side:
             return estimate
         terrain = self.terrain if law is self.law else Terrain(law.density, law.draws, self.rng)
         grid, self.has_pulled = self.grid, True
-        straddled = law.corners and self._may_branch and not grid.bound_side
+        straddled = self._branches_at_corners and not grid.bound_side
         destination = replace(destination, branches=self.families.survey.turns, straddled=straddled)
         pulled = pull(law, terrain, grid, destination, sources, audit, self.effort, self.rng)
         if pulled is None:

@@ -13,7 +13,7 @@ BRIDGE_EFFORT = 0.25
 FEW_BRIDGED = 1000
 MAX_THINNED = 40  # coordinates; more of them need every draw
 GOOD_BRIDGE_MCSE = 0.008
-MAX_DIFFERENCED = 2000  # array operations for one gradient, below which its graph costs more
+MAX_DIFFERENCING_COST = 2000  # for one gradient; below it, building the graph costs more
 ANCHORS = 32
 MAX_FULL_RANK = 600  # coordinates; a fit's time grows as the cube of its rank
 FEWEST_FITTED = 256
@@ -63,7 +63,7 @@ class Terrain:
     def scores(self, points: Array) -> Array:
         """Return the gradient of the log density, or 0 where there is none."""
         dimension = points.shape[1]
-        if dimension * self.density.cost > MAX_DIFFERENCED:
+        if dimension * self.density.cost > MAX_DIFFERENCING_COST:
             gradients = self.density.log_and_gradient(points)[1]
         else:
             nudges = 1e-4 * self.draws.scale * self.density.continuous

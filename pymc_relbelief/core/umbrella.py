@@ -112,9 +112,8 @@ def pull(
         found = share if found is None else found.plus(share)
     assert found is not None and pilot is not None
     source = pilot.source
-    if len(masses) > 1 and isinstance(
-        source, OnPaths
-    ):  # each mode would find that it misses the others
+    # Each mode would find that it misses the others.
+    if len(masses) > 1 and isinstance(source, OnPaths):
         everywhere = law.with_draws(Draws(rng.permutation(np.concatenate(points))))
         source = replace(source, law=everywhere)
     log_ratio = np.logaddexp.reduce([mass.log for mass, _ in masses]) - total.log
