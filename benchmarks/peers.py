@@ -69,7 +69,7 @@ def _or_nan(peer, *arguments) -> float:
     with warnings.catch_warnings(action="ignore"):
         try:
             return peer(*arguments)
-        except (ValueError, OverflowError, MemoryError):
+        except ValueError, OverflowError, MemoryError:
             return np.nan
 
 

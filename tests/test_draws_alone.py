@@ -23,7 +23,7 @@ def fit(posterior, prior, ref_val, support=Support()):  # noqa: B008
     supports, rng = [support] * len(edges), np.random.default_rng(0)
     with np.errstate(all="ignore"):
         fits = fit_ratios(levels, 4, support.level(prior), edges, supports, rng)
-    return fits, edges, list(map(np.searchsorted, edges, refs))
+    return fits, edges, list(map(np.searchsorted, edges, refs, strict=True))
 
 
 def at_reference(posterior, prior, ref_val, support=Support()):  # noqa: B008

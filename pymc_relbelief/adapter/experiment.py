@@ -85,7 +85,7 @@ class Design:
         """Return the shape of the expression."""
         return () if self._function is None else self._function.shape(self._space, self._sample)
 
-    def choose(self, element: int) -> "Design":
+    def choose(self, element: int) -> Design:
         """Make one flat element of the expression the quantity."""
         self._element, self._experiment = element, None
         return self

@@ -22,7 +22,7 @@ MAX_DIVERGENT_SHARE = 0.005
 GIBBS_STATISTICS = {"accept", "accepted", "nstep_in", "p_jump", "scaling"}
 REFIT = "Pass the model that was fitted, with its data, or sample again."
 
-Groups = Mapping[str, xr.Dataset]
+type Groups = Mapping[str, xr.Dataset]
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,7 @@ class BatchedGraph:
         try:
             linearised, fixed = difference_shapes(scalar)
             found = pt.grad(linearised, smooth, fixed, disconnected_inputs="ignore")
-        except (NullTypeGradError, NotImplementedError):
+        except NullTypeGradError, NotImplementedError:
             found = [pt.zeros_like(variable) for variable in smooth]
         by_input = dict(zip(smooth, found, strict=True))
         gradients = [by_input.get(v, pt.zeros_like(v, dtype="float64")) for v in wanted]

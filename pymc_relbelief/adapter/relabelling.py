@@ -16,7 +16,7 @@ from pymc_relbelief.core.laws import Array, Density, Draws
 MAX_COMPONENTS = 12
 PROBES = 12
 
-Values = Mapping[str, Array]
+type Values = Mapping[str, Array]
 
 
 def one_labelling(view: ModelView, fit: Fit) -> tuple[Density, Draws, int]:

@@ -17,7 +17,7 @@ class Space:
     continuous: Array
 
     @classmethod
-    def of(cls, arrays: Mapping[str, Array]) -> "Space":
+    def of(cls, arrays: Mapping[str, Array]) -> Space:
         """Lay out batches of unconstrained values, keyed by their random variable's name."""
         sizes = [array[0].size for array in arrays.values()]
         ends = np.cumsum(sizes)

@@ -30,7 +30,7 @@ def find_model(model: Any) -> Any:
     return Model.get_context(error_if_none=False) if model is None else model
 
 
-def view_model(model: Any, potentials: Mapping[str, str] | None = None) -> "ModelView":
+def view_model(model: Any, potentials: Mapping[str, str] | None = None) -> ModelView:
     """Check a PyMC or Bambi model, by default the one in context, and wrap it."""
     model = find_model(model)
     if model is None:
@@ -88,17 +88,17 @@ class ModelView:
         self._transform_program = cache(self._build_transform_program)
         self.with_transform = cache(self._build_with_transform)
 
-    def _build_with_transform(self, rvs: tuple[Variable, ...], transform: Transform) -> "ModelView":
+    def _build_with_transform(self, rvs: tuple[Variable, ...], transform: Transform) -> ModelView:
         transforms = dict.fromkeys(rvs, transform)
         return ModelView(self.model, self.potentials, self.bambi, transforms, self.omitted)
 
-    def without(self, names: Collection[str]) -> "ModelView":
+    def without(self, names: Collection[str]) -> ModelView:
         """Integrate out free variables on which nothing else depends."""
         needed = self.free_ancestors(v for name, v in self.factors.items() if name not in names)
         omitted = [name for name in names if name not in needed and not self.restricts(name)]
         return ModelView(self.model, self.potentials, self.bambi, omitted=omitted)
 
-    def prior_only(self) -> "ModelView":
+    def prior_only(self) -> ModelView:
         """Drop the likelihood, whose graph may be invalid once the predictors have changed."""
         view = ModelView(self.model, self.potentials, self.bambi, omitted=self.omitted)
         view.factors = {name: self.factors[name] for name in self.prior_factors}

@@ -70,7 +70,7 @@ def summary(
 def _frame(group: xr.Dataset) -> pd.DataFrame:
     hypotheses = (group[name].values for name in ("ref_low", "ref_high", "delta", "kind"))
     columns: dict[Any, Any] = {
-        "hypothesis": list(map(wording.write_hypothesis, *hypotheses)),
+        "hypothesis": list(map(wording.write_hypothesis, *hypotheses, strict=True)),
         "evidence": wording.directions(group).tolist(),
     }
     for name, variable in group.data_vars.items():
@@ -79,10 +79,12 @@ def _frame(group: xr.Dataset) -> pd.DataFrame:
     for prob in group["ci_prob"].values:
         at = group.sel(ci_prob=prob)
         if at["region_pieces"].any():
-            regions = map(belief.pieces, at["region"].values, at["region_pieces"].values)
+            regions = map(
+                belief.pieces, at["region"].values, at["region_pieces"].values, strict=True
+            )
             columns[f"region_{100 * prob:g}%"] = list(regions)
     plausible = group["plausible_region"].values, group["plausible_pieces"].values
-    columns["plausible_region"] = list(map(belief.pieces, *plausible))
+    columns["plausible_region"] = list(map(belief.pieces, *plausible, strict=True))
     for name in ("kind", "method", "lrse_status", "status", "note"):
         columns[name] = group[name].values.tolist()
     return pd.DataFrame(columns, pd.Index(group["quantity"].values.tolist(), name="quantity"))

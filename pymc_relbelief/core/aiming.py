@@ -53,7 +53,7 @@ class _Flow:
             pace * self.log_stretch.sum(),
         )
 
-    def until(self, time: float) -> "_Flow":
+    def until(self, time: float) -> _Flow:
         """Return the same flow, with that time as its unit."""
         growth = time * special.exprel(time * self.log_stretch) / special.exprel(self.log_stretch)
         return _Flow(self.centre, growth * self.shift, time * self.log_stretch)

@@ -20,7 +20,7 @@ from pymc_relbelief.core.regridding import MAX_REGRIDS, divided
 from pymc_relbelief.core.side import Side
 from pymc_relbelief.core.terrain import Terrain
 
-Ground = tuple[ScalarLaw, Terrain]
+type Ground = tuple[ScalarLaw, Terrain]
 
 MAX_LATE_REGRIDS = 2  # each repeats all the work
 MAX_WIDENING = 25  # of the curve's overhang, to about 60 standard deviations

@@ -10,7 +10,7 @@ from pymc_relbelief.core.estimates import Estimate, effective_size, finite, mean
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, Samples
 
-Outcome = Literal["agrees", "differs", "unvisited"]
+type Outcome = Literal["agrees", "differs", "unvisited"]
 
 WINDOWS = (1, 4, 16, 10**6)  # numbers of neighbouring cells that are counted together
 MAX_DEVIANCE = 5.0**2  # a sound estimate fails one of a few hundred counts once in 10,000

@@ -11,7 +11,7 @@ from pymc_relbelief.core.laws import Array
 from pymc_relbelief.core.series import Candidates, Series
 from pymc_relbelief.core.support import Support
 
-Extremes = tuple[Array, Array]  # over the draws of both groups
+type Extremes = tuple[Array, Array]  # over the draws of both groups
 # RB has a limit at a bound on the scales log(1 + (gap / median gap) ** power / exp(shift)).
 # Each is (power, shift).
 LIMIT_SCALES = ((0.5, 3), (1, 0), (1, 1.2), (1, 3), (2, 0), (2, 1), (2, 3))

@@ -51,7 +51,7 @@ def conclude_all(
     comparisons: Sequence[Comparison], questions: Sequence[Question]
 ) -> list[Conclusions]:
     """Conclude from several comparisons, which takes less time than from each by itself."""
-    return list(map(_conclude, comparisons, questions, interpolate(comparisons)))
+    return list(map(_conclude, comparisons, questions, interpolate(comparisons), strict=True))
 
 
 def _conclude(comparison: Comparison, question: Question, fine: FineCurve | None) -> Conclusions:

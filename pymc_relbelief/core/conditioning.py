@@ -27,7 +27,7 @@ from pymc_relbelief.core.panels import Panels, Reach, fit_panels
 from pymc_relbelief.core.paths import Bundle, Paths
 
 # rows of the draws -> their terms, and the number of density evaluations that took
-Source = Callable[[Array], tuple[Terms, float]]
+type Source = Callable[[Array], tuple[Terms, float]]
 
 PILOT_DRAWS = 64
 BATCH_EVALUATIONS = 40_000
@@ -220,7 +220,7 @@ class Pilot:
             return found
         return replace(found, mcse=np.hypot(found.mcse, RARE_TERMS / self.draws))
 
-    def narrowed(self, grid: Grid, goal: Goal) -> "Pilot":
+    def narrowed(self, grid: Grid, goal: Goal) -> Pilot:
         """Return the same paths and terms for a grid with only a few of the edges."""
         assert isinstance(self.source, OnPaths)
         terms = self.terms.sums(self.source.grid.groups_of(grid))

@@ -16,7 +16,7 @@ SPOT_NODES, SPOT_WEIGHTS = legendre.leggauss(6)
 ROUNDING = 1e-6  # of a log density that polynomials have followed far down a tail
 
 # (paths (m,), positions (m,)) -> the share of each point that its path answers for
-Shares = Callable[[Array, Array], Array]
+type Shares = Callable[[Array, Array], Array]
 
 
 class Crossings(NamedTuple):

@@ -17,7 +17,7 @@ from pymc_relbelief.core.regridding import on_finer_grids
 from pymc_relbelief.core.sampler import walk
 
 # (a seed, a number of draws) -> the law with independent draws; fewer of them if they are dear
-Redraw = Callable[[int, int], ScalarLaw]
+type Redraw = Callable[[int, int], ScalarLaw]
 
 MAX_REDRAWN = 8  # rounds of new independent draws, which give a million
 REDRAWN_AT_ONCE = 2**17

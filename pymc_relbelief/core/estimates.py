@@ -13,6 +13,7 @@ REPLICATES = 32
 MIN_EFFECTIVE_TERMS = 20
 MAX_PARETO_K = 0.7
 MAX_QUADRATURE_ERROR = 0.1  # a larger one comes from unresolved panels, and is only a guess
+BATCH_CHANCE = 1.3  # by which the error from batches is too large once in a hundred times
 FEW_CHAINS = 16  # with more chains than this, their spread alone gives the error
 
 
@@ -35,7 +36,7 @@ class Estimate:
     noise: Array
     trusted: Array
 
-    def __getitem__(self, index: Array | slice | list[int]) -> "Estimate":
+    def __getitem__(self, index: Array | slice | list[int]) -> Estimate:
         return Estimate(
             self.log[index], self.mcse[index], self.noise[:, index], self.trusted[index]
         )
@@ -50,7 +51,7 @@ class Estimate:
         """The part of the errors that the replicates do not carry. It need not cancel in a sum."""
         return np.sqrt(np.fmax(np.fmin(self.mcse, 1) ** 2 - mean_square(self.noise), 0))
 
-    def over(self, other: "Estimate") -> "Estimate":
+    def over(self, other: Estimate) -> Estimate:
         """Divide by an independent estimate."""
         return Estimate(
             self.log - other.log,
@@ -59,11 +60,11 @@ class Estimate:
             self.trusted & other.trusted,
         )
 
-    def times(self, other: "Estimate") -> "Estimate":
+    def times(self, other: Estimate) -> Estimate:
         """Multiply by an independent estimate."""
         return self.over(replace(other, log=-other.log, noise=-other.noise))
 
-    def plus(self, other: "Estimate") -> "Estimate":
+    def plus(self, other: Estimate) -> Estimate:
         """Add an independent estimate. An untrusted part does no harm if it is tiny."""
         log = np.logaddexp(self.log, other.log)
         parts = [(each, np.nan_to_num(np.exp(each.log - log))) for each in (self, other)]
@@ -73,12 +74,12 @@ class Estimate:
         return Estimate(log, np.hypot(mcse, doubtful), noise, np.isfinite(log) & (doubtful < 0.05))
 
     @classmethod
-    def join(cls, parts: Sequence["Estimate"]) -> "Estimate":
+    def join(cls, parts: Sequence[Estimate]) -> Estimate:
         """Put estimates end to end."""
         columns = zip(*((p.log, p.mcse, p.noise, p.trusted) for p in parts), strict=True)
         return cls(*(np.concatenate(column, axis=-1) for column in columns))
 
-    def sums(self, groups: Array) -> "Estimate":
+    def sums(self, groups: Array) -> Estimate:
         """Add up the entries in each row of the mask `groups`."""
         if not len(groups):
             return self[:0]
@@ -89,7 +90,7 @@ class Estimate:
         mcse = np.hypot(np.sqrt(mean_square(noise)), shares @ self.bias)
         return Estimate(total, mcse, noise, shares @ self.trusted > 0.8)
 
-    def interpolate(self, places: Array) -> "Estimate":
+    def interpolate(self, places: Array) -> Estimate:
         """Read the entries at fractional indices."""
         index = np.minimum(places.astype(int), len(self.log) - 2)
         left, right, share = self[index], index + 1, places - index
@@ -100,7 +101,7 @@ class Estimate:
             left.trusted & self.trusted[right],
         )
 
-    def corrected_by(self, column: int, better: "Estimate") -> "Estimate":
+    def corrected_by(self, column: int, better: Estimate) -> Estimate:
         """Replace one entry, and move the others as far as their errors go with its error."""
         own, place = self.noise[:, column], np.arange(len(self.log)) == column
         # A poor entry, old or new, says nothing of the others' errors.
@@ -115,7 +116,7 @@ class Estimate:
         log = self.log + finite((better.log[0] - self.log[column]) * slopes)
         return better.where(place, Estimate(log, mcse, noise, self.trusted))
 
-    def where(self, chosen: Array, other: "Estimate") -> "Estimate":
+    def where(self, chosen: Array, other: Estimate) -> Estimate:
         """Take the `chosen` entries from this estimate, and the rest from the other."""
         return Estimate(
             np.where(chosen, self.log, other.log),
@@ -128,11 +129,11 @@ class Estimate:
         """Whether an entry is trusted, with an error below `mcse`."""
         return bool(self.trusted[column] and self.mcse[column] < mcse)
 
-    def trusted_only(self, where: Array) -> "Estimate":
+    def trusted_only(self, where: Array) -> Estimate:
         """Withdraw trust outside `where`."""
         return Estimate(self.log, self.mcse, self.noise, self.trusted & where)
 
-    def improved_by(self, other: "Estimate") -> "Estimate":
+    def improved_by(self, other: Estimate) -> Estimate:
         """Take each entry from the estimate that is trusted and has the smaller error."""
         better = other.trusted & (~self.trusted | (other.mcse < self.mcse))
         better |= ~self.trusted & np.isneginf(self.log)
@@ -148,14 +149,14 @@ class Terms:
     quadrature_error: Array  # of each column's log mean
 
     @classmethod
-    def stack(cls, parts: Sequence["Terms"]) -> "Terms":
+    def stack(cls, parts: Sequence[Terms]) -> Terms:
         """Join the rows of several sets of terms."""
         shift = np.max([part.shift for part in parts], axis=0)
         values = np.concatenate([part.values * np.exp(part.shift - shift) for part in parts])
         return cls(values, shift, np.mean([part.quadrature_error for part in parts], axis=0))
 
     @classmethod
-    def accumulate(cls, rows: Array, columns: Array, logs: Array, shape: tuple) -> "Terms":
+    def accumulate(cls, rows: Array, columns: Array, logs: Array, shape: tuple) -> Terms:
         """Add `exp(logs)` into the given entries, without underflow in any column."""
         shift = np.full(shape[1], -1e300)
         np.maximum.at(shift, columns, logs)
@@ -163,7 +164,7 @@ class Terms:
         flat = np.bincount(columns * shape[0] + rows, weights, shape[0] * shape[1])
         return cls(flat.reshape(shape[::-1]).T, shift, np.zeros(shape[1]))
 
-    def sums(self, groups: Array) -> "Terms":
+    def sums(self, groups: Array) -> Terms:
         """Return one column for each row of the mask `groups`: the sum of those columns."""
         shifts = np.where(groups, self.shift, -np.inf)
         top = np.maximum(shifts.max(axis=1), -1e300)
@@ -172,7 +173,7 @@ class Terms:
         error = shares @ self.quadrature_error / np.maximum(shares.sum(axis=1), 1e-300)
         return Terms(self.values @ weights.T, top, error)
 
-    def with_sums(self, groups: Array) -> "Terms":
+    def with_sums(self, groups: Array) -> Terms:
         """Append those sums."""
         if not len(groups):
             return self
@@ -207,7 +208,7 @@ def average(terms: Terms, rows: Array, chains: int, key_columns: Sequence[int] =
     for column in key_columns:
         if trusted[column] and spread[column] > 1e-12:
             if chains <= FEW_CHAINS and len(values) > 4 * REPLICATES:
-                mcse[column] = np.sqrt(spread[column] / effective_size(values[:, column], chains))
+                mcse[column] = sharper_error(values[:, column], chains, mcse[column])
             trusted[column] = spread[column] < 1 or pareto_k(values[:, column]) < MAX_PARETO_K
     # The log of a rough mean is skewed too.
     factor = _skew_factor(values, mean, spread) * (1 + 3 * np.fmin(mcse, 0.3))
@@ -278,6 +279,15 @@ def effective_size(values: Array, chains: int) -> float:
         return float(len(values))
     standard = (values - values.mean()) / values.std()
     return float(array_stats.ess(standard.reshape(chains, -1), method="mean"))
+
+
+def sharper_error(values: Array, chains: int, by_batches: float) -> float:
+    """Return the relative error of a mean from its effective size, unless the batches deny that.
+
+    The sum of autocorrelations stops early, and so misses a faint one that lasts.
+    """
+    error = float(values.std() / values.mean() / effective_size(values, chains) ** 0.5)
+    return by_batches if by_batches > BATCH_CHANCE * error else error
 
 
 def pareto_k(weights: Array) -> float:

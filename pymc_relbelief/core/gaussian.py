@@ -39,7 +39,7 @@ class Gaussian:
         """Multiply each row by the covariance matrix."""
         return self._stretched(rows * self.scale, self.stretch**2) * self.scale
 
-    def leading(self, rank: int) -> "Gaussian":
+    def leading(self, rank: int) -> Gaussian:
         """Keep only the `rank` most distorted axes."""
         kept = np.argsort(-np.abs(np.log(self.stretch)))[:rank]
         return Gaussian(self.mean, self.scale, self.axes[:, kept], self.stretch[kept])

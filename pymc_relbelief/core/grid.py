@@ -137,7 +137,7 @@ class Grid:
         """Mark those that lie wholly below the first level or above the second."""
         return (self._column_ranges[1] <= low) | (self._column_ranges[0] >= high)
 
-    def groups_of(self, coarser: "Grid") -> Array:
+    def groups_of(self, coarser: Grid) -> Array:
         """Return masks of the columns that sum to each one of a grid with some of these edges."""
         (low, high), (lows, highs) = self._column_ranges, coarser._column_ranges
         alike = (low == high) == (lows == highs)[:, None]
@@ -151,7 +151,7 @@ class Grid:
         columns[column] = True
         return columns
 
-    def on_nodes(self, nodes: Array, bulk: tuple[float, float]) -> "Grid":
+    def on_nodes(self, nodes: Array, bulk: tuple[float, float]) -> Grid:
         """Return a continuous grid for the same hypothesis, with other nodes."""
         kept = self.focus
         if len(self.limit_columns):

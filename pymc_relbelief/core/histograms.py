@@ -23,7 +23,7 @@ class Sample:
     batches: Array
 
     @classmethod
-    def sort(cls, draws: Array) -> "Sample":
+    def sort(cls, draws: Array) -> Sample:
         """Sort each row. The batch rides in the last five bits, which spares an argsort."""
         bits = np.ascontiguousarray(draws, dtype=float).view(np.int64) & -REPLICATES
         bits |= np.arange(draws.shape[1]) * REPLICATES // draws.shape[1]
@@ -64,7 +64,7 @@ class Histogram:
     inflation: Array  # the variance of the counts over their mean
 
     @classmethod
-    def of(cls, sample: Sample, bounds: Array, chains: int) -> "Histogram":
+    def of(cls, sample: Sample, bounds: Array, chains: int) -> Histogram:
         """Count the draws, in all and batch by batch."""
         ranks, bins = sample.ranks(bounds), bounds.shape[1] - 1
         counts, starts = np.diff(ranks), np.arange(bins) * REPLICATES

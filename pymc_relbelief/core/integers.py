@@ -18,7 +18,7 @@ class Histograms:
     cumulative: list[Array]
 
     @classmethod
-    def fit(cls, values: Array) -> "Histograms":
+    def fit(cls, values: Array) -> Histograms:
         """Cover the range that was seen, and thinly the values around it.
 
         Chains can miss a small, distant mode, as of a change point.

@@ -38,7 +38,7 @@ class Intervals:
     continuous: Array  # False for an atom, which is ranked by itself
 
     @classmethod
-    def of(cls, nodes: Nodes) -> "Intervals":
+    def of(cls, nodes: Nodes) -> Intervals:
         """Group the cells between the nodes."""
         places: list[Array] = []
         posterior, prior = [], []

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
-PointFunction = Callable[[Array], Array]
+type Array = NDArray[Any]
+type PointFunction = Callable[[Array], Array]
 
 MAX_DIFFERENCED = 100
 FITTING_DRAWS = 8000
@@ -97,7 +97,7 @@ class Law:
     cost: float = 0.0  # of the quantity, in array operations per point
     corners: bool = False  # whether its formula has branches, as a maximum's does
 
-    def element(self, index: int) -> "ScalarLaw":
+    def element(self, index: int) -> ScalarLaw:
         """Restrict the quantity to one element."""
         return ScalarLaw(
             self.density,
@@ -131,7 +131,7 @@ class ScalarLaw:
         """The median of the quantity, with the values a standard deviation below and above it."""
         return np.quantile(self.values[:: 1 + len(self.values) // 8000], [0.16, 0.5, 0.84])
 
-    def with_draws(self, draws: Draws) -> "ScalarLaw":
+    def with_draws(self, draws: Draws) -> ScalarLaw:
         """Return the law with other draws, and the quantity at those."""
         return replace(self, draws=draws, values=self.quantity(draws.points))
 

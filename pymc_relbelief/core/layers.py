@@ -57,7 +57,7 @@ class Conditional:
     log_scale: Array
 
     @classmethod
-    def fit(cls, values: Array, scores: Array | None, features: Array) -> "Conditional":
+    def fit(cls, values: Array, scores: Array | None, features: Array) -> Conditional:
         """Alternate damped steps on the location and on the scale."""
         location = regress(features, values if scores is None else values + scores)
         log_scale = np.zeros_like(location)
@@ -110,7 +110,7 @@ class Arcsinh:
     width: Array
 
     @classmethod
-    def fit(cls, values: Array, scores: Array | None = None) -> "Arcsinh":
+    def fit(cls, values: Array, scores: Array | None = None) -> Arcsinh:
         """Choose the columns with many far outliers, which their scores barely pull back."""
         low, middle, high = np.quantile(values, [0.25, 0.5, 0.75], axis=0)
         far = np.abs(values - middle) > 2.5 * (high - low)
@@ -153,7 +153,7 @@ class Marginal:
     weights: Array  # of each column's score on `_shapes`
 
     @classmethod
-    def fit(cls, values: Array, scores: Array | None) -> "Marginal":
+    def fit(cls, values: Array, scores: Array | None) -> Marginal:
         """Regress each column's score on its value, and integrate that to a distribution."""
         rows, count = values.T, len(values)
         shapes = _shapes(rows)

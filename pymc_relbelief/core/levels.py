@@ -39,7 +39,7 @@ BLIND_SPOTS = np.array([-0.67, 0.67])  # a corner there leaves the last two coef
 GAPS = np.diff(NODES)[:, None]
 
 # (paths (m,), positions (k, m)) -> values (k, m), or several of them along a third axis
-AlongPaths = Callable[[Array, Array], Array]
+type AlongPaths = Callable[[Array, Array], Array]
 
 
 def resolve_levels(

@@ -24,7 +24,7 @@ class Cell:
         """Mark the points in the cell."""
         return np.all(points @ self.normals <= self.offsets, axis=1)
 
-    def cut(self, normal: Array, offset: float) -> "Cell":
+    def cut(self, normal: Array, offset: float) -> Cell:
         """Add one more hyperplane."""
         return Cell(np.column_stack([self.normals, normal]), np.append(self.offsets, offset))
 

@@ -55,7 +55,7 @@ class Nodes:
     log_density: Array  # of the posterior
 
     @classmethod
-    def join(cls, comparisons: Sequence[Comparison], spans: Sequence[slice]) -> "Nodes":
+    def join(cls, comparisons: Sequence[Comparison], spans: Sequence[slice]) -> Nodes:
         """Put the spanned nodes of the comparisons end to end."""
         levels, ratios, log_densities = [BLANK.log + np.nan], [BLANK], [BLANK.log]
         for each, span in zip(comparisons, spans, strict=True):

@@ -10,7 +10,7 @@ from pymc_relbelief.core.laws import Array, PointFunction
 from pymc_relbelief.core.support import Support
 
 # (paths (m,), positions (k, m)) -> log density and level of the quantity, both (k, m)
-PathFunction = Callable[[Array, Array], tuple[Array, Array]]
+type PathFunction = Callable[[Array, Array], tuple[Array, Array]]
 
 DEGREE = 6
 NODES = -np.cos(np.pi * np.arange(DEGREE + 1) / DEGREE)
@@ -52,11 +52,11 @@ class Panels:
     log_mass: Array  # of the density that the draws follow; only a path's total is exact
     error: Array  # of the interpolated log density
 
-    def __getitem__(self, index: Array | slice) -> "Panels":
+    def __getitem__(self, index: Array | slice) -> Panels:
         return Panels(*(getattr(self, each.name)[..., index] for each in fields(self)))
 
     @classmethod
-    def join(cls, parts: Sequence["Panels"]) -> "Panels":
+    def join(cls, parts: Sequence[Panels]) -> Panels:
         """Put sets of panels end to end."""
         columns = ([getattr(part, each.name) for part in parts] for each in fields(cls))
         return cls(*(np.concatenate(column, axis=-1) for column in columns))

@@ -66,7 +66,7 @@ class Paths:
 
     def through(
         self, law: ScalarLaw, rows: Array, support: Support, points: Array | None = None
-    ) -> "Bundle":
+    ) -> Bundle:
         """Lay the paths through the given draws, or through other `points` in their place."""
         points = law.draws.points[rows] if points is None else points
         origins = self.lattice(points) if self.lattice else np.repeat(points, self.per_draw, 0)

@@ -35,7 +35,7 @@ class _Features:
     mixing: Array
 
     @classmethod
-    def fit(cls, known: Array) -> "_Features":
+    def fit(cls, known: Array) -> _Features:
         limits = np.array([known.min(axis=0), known.max(axis=0)])
         tame = winsorise(known)
         # Trends go on for a while past the draws, into a neck that the sampler did not enter.
@@ -135,7 +135,7 @@ class _Attempt:
         scores = None if self.scores is None else self.scores[: self.fitted : stride]
         return self.values[: self.fitted : stride], scores
 
-    def then(self, layer: Layer) -> "_Attempt":
+    def then(self, layer: Layer) -> _Attempt:
         values, volume = layer.inward(self.values, self.features)
         scores = self.scores
         if scores is not None:
@@ -143,7 +143,7 @@ class _Attempt:
         layers = (*self.layers, layer)
         return _Attempt(values, scores, self.features, self.log + volume, self.fitted, layers)
 
-    def beats(self, other: "_Attempt") -> bool:
+    def beats(self, other: _Attempt) -> bool:
         """Compare by divergence where that is clear, and else by the ratio's steadier spread."""
         mine, theirs = self.log_ratio, other.log_ratio
         if not np.isfinite(self.values).all() or not np.isfinite(mine).all():
@@ -153,7 +153,7 @@ class _Attempt:
             return bool(gain.mean() > 0)
         return _spread(mine) < 0.97 * _spread(theirs)
 
-    def refined(self) -> "_Attempt":
+    def refined(self) -> _Attempt:
         """Add a conditional layer and marginal ones, each if it helps."""
         best = self
         if self.features.shape[1] > 1:
@@ -168,7 +168,7 @@ class _Attempt:
         pairs = zip(starts, warps, strict=True)
         return _best(*starts, *(start.then(warp) for start, warp in pairs if len(warp.columns)))
 
-    def whitened(self, gaussian: Gaussian | None = None) -> "_Attempt":
+    def whitened(self, gaussian: Gaussian | None = None) -> _Attempt:
         """Add the best of several Gaussians, from no correlations to all."""
         values, scores = self.training()
         assert scores is not None
@@ -184,7 +184,7 @@ class _Attempt:
             options.append(fit_gaussian(values, -(centred / width) @ inverse / width))
         return _best(*(self.then(Linear(option)) for option in options))
 
-    def standardised(self) -> "_Attempt":
+    def standardised(self) -> _Attempt:
         values = self.values[: self.fitted]
         low, high = central_range(values)
         width = np.where(high > low, (high - low) / 2.56, values.std(axis=0) + 1e-100)
@@ -234,7 +234,7 @@ class _Sample:
     fitted: int
 
     @classmethod
-    def of(cls, points: Array, scores: Array, log: Array, known: Array, most: int) -> "_Sample":
+    def of(cls, points: Array, scores: Array, log: Array, known: Array, most: int) -> _Sample:
         rows = np.arange(0, len(points), 1 + (len(points) - 1) // most)
         judging = np.arange(len(rows)) * 20 // len(rows) % 5 == 4
         rows = rows[np.argsort(judging, kind="stable")]

@@ -36,11 +36,11 @@ class State:
     gradient: Array
     step: float
 
-    def take(self, rows: Array) -> "State":
+    def take(self, rows: Array) -> State:
         """Select or repeat chains."""
         return State(self.points[rows], self.log[rows], self.gradient[rows], self.step)
 
-    def accept(self, other: "State", log_ratio: Array, rng: np.random.Generator) -> "State":
+    def accept(self, other: State, log_ratio: Array, rng: np.random.Generator) -> State:
         """Move each chain to `other` with the Metropolis probability."""
         moved = -rng.standard_exponential(len(log_ratio)) < log_ratio
         return State(

@@ -78,7 +78,7 @@ class Side:
         layout: Layout,
         effort: Effort,
         rng: np.random.Generator,
-        prior: "Side | None" = None,
+        prior: Side | None = None,
         frames_only: bool = False,
     ) -> None:
         self.law, self.terrain, self.grid, self.layout = law, terrain, grid, layout

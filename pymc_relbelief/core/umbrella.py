@@ -45,9 +45,9 @@ MAX_MCSE = 0.5  # a column with more rests on one or two chains
 MAX_INTEGER_COORDINATES = 24
 STAGE_SHIFT = 4.0  # standard deviations that a stage may move the draws
 
-Sources = Callable[[ScalarLaw, PointFunction], Iterable[Source | None]]
+type Sources = Callable[[ScalarLaw, PointFunction], Iterable[Source | None]]
 # (a source, the log of the factor that its terms lack) -> whether it misses no mass
-Audit = Callable[[Source, float], bool]
+type Audit = Callable[[Source, float], bool]
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def pull(
             kept = replace(law.draws, points=law.draws.points[:, part.axes])
             terrain = Terrain(part.density(law.density), kept, rng)
         total = terrain.normalizer
-    except (ImproperDensity, np.linalg.LinAlgError):
+    except ImproperDensity, np.linalg.LinAlgError:
         return None
 
     found: Estimate | None = None

@@ -22,10 +22,10 @@ from pymc_relbelief.core.laws import Array
 BACKENDS = ("matplotlib", "plotly", "bokeh", "none")
 PLOTLY_MARGINS = {"l": 80, "r": 40, "t": 80, "b": 80}
 FLAGGED: dict[str, Any] = {"color": "C1", "marker": "C3", "width": 1.5}  # a status other than ok
-Limits = tuple[float, float]
-Visuals = Mapping[str, Mapping[str, Any] | bool]
+type Limits = tuple[float, float]
+type Visuals = Mapping[str, Mapping[str, Any] | bool]
 # The arguments of a backend's drawing function for one panel, or None to leave it out.
-Arguments = Callable[[int], tuple | None]
+type Arguments = Callable[[int], tuple | None]
 
 
 def require_columns(table: Any, columns: Sequence[str], source: str) -> None:
@@ -70,7 +70,7 @@ class Canvas:
         backend: str | None,
         plot_collection: PlotCollection | None,
         pc_kwargs: Mapping[str, Any],
-    ) -> "Canvas":
+    ) -> Canvas:
         """Make a panel for each label, of `size` hundredths of an inch unless the user set one."""
         if unknown := set(visuals or {}) - set(known_visuals):
             raise ValueError(f"Unknown visuals {sorted(unknown)}. Choose from {known_visuals}.")

@@ -4,7 +4,7 @@ from typing import Any
 
 import xarray as xr
 
-Container = Any  # arviz.InferenceData before ArviZ 1, xarray.DataTree since
+type Container = Any  # arviz.InferenceData before ArviZ 1, xarray.DataTree since
 
 
 def require_version(group: xr.Dataset, version: int, subject: str) -> None:

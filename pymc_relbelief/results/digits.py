@@ -22,7 +22,7 @@ class Digits:
     significant: int | None = None
 
     @classmethod
-    def parse(cls, round_to: int | str | None) -> "Digits":
+    def parse(cls, round_to: int | str | None) -> Digits:
         """Read ArviZ's `round_to`: "auto", decimals, significant digits as "2g", or "none"."""
         if isinstance(round_to, Integral):
             return cls(decimals=int(round_to))

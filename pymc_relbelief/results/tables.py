@@ -78,14 +78,14 @@ class Table(pd.DataFrame):
     _written_dtypes: dict | None = None
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, write: Callable[[pd.DataFrame], Printout]) -> "Table":
+    def of(cls, frame: pd.DataFrame, write: Callable[[pd.DataFrame], Printout]) -> Table:
         """Wrap `frame`. `write` turns any selection of its rows into text, and must pickle."""
         table = cls(frame)
         table._write, table._written_dtypes = write, frame.dtypes.to_dict()
         return table
 
     @property
-    def _constructor(self) -> type["Table"]:
+    def _constructor(self) -> type[Table]:
         return Table
 
     def _printout(self) -> Printout | None:

@@ -37,7 +37,7 @@ class Scale:
     gap: float  # how near to a bound its limit is taken
 
     @classmethod
-    def of(cls, law: ScalarLaw, resolution: float, rng: np.random.Generator) -> "Scale":
+    def of(cls, law: ScalarLaw, resolution: float, rng: np.random.Generator) -> Scale:
         """Read the scale off prior draws. `resolution` is the least difference that matters."""
         values, counts = np.unique(law.values, return_counts=True)
         gradient = np.nan_to_num(law.quantity_gradient(law.draws.thinned(256))[1])

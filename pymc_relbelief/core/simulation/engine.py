@@ -39,7 +39,7 @@ MAX_REPLICATE = 8192  # data sets
 MAX_REPLICATE_ELEMENTS = 2**23
 MAX_REPLICATE_WORK = 8e9
 
-Task = tuple[Study, list[int], np.random.SeedSequence]
+type Task = tuple[Study, list[int], np.random.SeedSequence]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_relbelief.core.laws import Array, Draws, PointFunction, ScalarLaw
 
-PairFunction = Callable[[Array, Array], Array]  # points and data sets, paired row by row
+type PairFunction = Callable[[Array, Array], Array]  # points and data sets, paired row by row
 GATHER_ELEMENTS = 2**18
 COORDINATE_COST = 25  # of proposing one coordinate of a point
 CALL_COST = 50_000
@@ -53,7 +53,7 @@ class DataSets:
     def __len__(self) -> int:
         return len(self.data)
 
-    def __getitem__(self, rows: Array | slice) -> "DataSets":
+    def __getitem__(self, rows: Array | slice) -> DataSets:
         return replace(self, data=self.data[rows], origins=self.origins[rows])
 
     def log_likelihood(self, rows: Array, points: Array) -> Array:
@@ -123,7 +123,7 @@ def _simulate_or_nan(experiment: Experiment, points: Array, rng: np.random.Gener
     """NumPy refuses a whole batch for one invalid parameter, so halve it until that is found."""
     try:
         return experiment.simulate(points, rng)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         if len(points) == 1:
             return np.full((1, experiment.width), np.nan)
         halves = np.array_split(points, 2)

@@ -18,7 +18,7 @@ from pymc_relbelief.core.simulation.weighing import (
 BLOCK_ELEMENTS = 2**21
 EXACT = 1e-9
 
-Statistic = Callable[[Estimator, Array, Posteriors, Targets], Readings]
+type Statistic = Callable[[Estimator, Array, Posteriors, Targets], Readings]
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Cases:
     def __len__(self) -> int:
         return len(self.thresholds)
 
-    def __getitem__(self, rows: Array) -> "Cases":
+    def __getitem__(self, rows: Array) -> Cases:
         return Cases(
             self.datasets[rows], self.targets[rows], self.thresholds[rows], self.weighty[rows]
         )

@@ -44,7 +44,7 @@ class Laplace:
         self._chart: Chart | None = None
         self._standard: dict[tuple[int, int], Array] = {}
 
-    def aim(self, targets: Targets) -> "Laplace":
+    def aim(self, targets: Targets) -> Laplace:
         """Fit a proposal on each data set's level set."""
         self._levels = targets.each(lambda condition: condition.level)
         if self._slider is None or np.isnan(self._levels).all():

@@ -8,7 +8,7 @@ import numpy as np
 from pymc_relbelief.core.laws import Array
 
 # (which densities (m,), points (m, d)) -> log densities and gradients
-Family = Callable[[Array, Array], tuple[Array, Array]]
+type Family = Callable[[Array, Array], tuple[Array, Array]]
 
 RESTARTS = 5
 STEPS = 25

@@ -26,7 +26,7 @@ class Readings:
     trusted: Array
 
     @classmethod
-    def unknown(cls, count: int) -> "Readings":
+    def unknown(cls, count: int) -> Readings:
         """Return readings of which nothing is known."""
         unbounded = np.full((2, count), np.inf)
         return cls(
@@ -37,10 +37,10 @@ class Readings:
             np.zeros(count, bool),
         )
 
-    def __getitem__(self, rows: Array) -> "Readings":
+    def __getitem__(self, rows: Array) -> Readings:
         return Readings(*(getattr(self, field.name)[rows] for field in fields(self)))
 
-    def __setitem__(self, rows: Array, other: "Readings") -> None:
+    def __setitem__(self, rows: Array, other: Readings) -> None:
         for field in fields(self):
             getattr(self, field.name)[rows] = getattr(other, field.name)
 

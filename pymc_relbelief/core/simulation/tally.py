@@ -56,7 +56,7 @@ class Outcomes:
     work: float = 0.0
 
     @classmethod
-    def blank(cls, query: Array, cell: Array, fate: Array) -> "Outcomes":
+    def blank(cls, query: Array, cell: Array, fate: Array) -> Outcomes:
         """Return outcomes of which only the fates are known."""
         value, margin, mcse = np.full((3, len(query)), np.nan)
         return cls(query, cell, fate, value, margin, mcse, np.full((len(query), 2), np.nan))

@@ -88,7 +88,7 @@ class Targets:
     conditions: Sequence[Condition]
     index: Array
 
-    def __getitem__(self, rows: Array | slice) -> "Targets":
+    def __getitem__(self, rows: Array | slice) -> Targets:
         return Targets(self.conditions, self.index[rows])
 
     def each(self, attribute: Callable[[Condition], float]) -> Array:
