@@ -171,6 +171,8 @@ def content(table, replicates, level, levels=None):
     error += (
         0.1 * table.mass[wide & ~table.known & (abs(table.log_rb - level) < 3 * table.error)].sum()
     )
+    # With no prior draw near it, a cell's log RB is only a lower bound, and may be above any level.
+    error += table.mass[wide & (table.error > 1) & (table.log_rb < level)].sum()
     return value, np.hypot(error, np.sqrt(max(value * (1 - value), 1e-5) / 1e6))
 
 

@@ -53,7 +53,7 @@ def load_fit(view: ModelView, groups: Groups, rng: np.random.Generator) -> Fit:
     stats = groups.get("sample_stats", xr.Dataset())
     stats = _aligned(stats, groups["posterior"])
     stored = _stored_log_density(stats)
-    rows = draws.spread_order()[:16]
+    rows = draws.spread_order[:16]
     computed = density.log(draws.points[rows])
     different = ValueError(f"These draws come from a different model. {REFIT}")
     if not np.isfinite(computed).any():

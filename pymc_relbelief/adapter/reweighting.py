@@ -58,7 +58,7 @@ class Transfer:
             return False
         if self.other.free_ancestors([self.other.free[names[0]]]) != names:
             return False
-        rows = self.fit.draws.spread_order()[:64]
+        rows = self.fit.draws.spread_order[:64]
         sides = (
             (self.view, self.fit.space, self.fit.draws.points),
             (self.other, self.space, self.points),

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from pymc_relbelief.core.crossings import conditional_terms, level_points
 from pymc_relbelief.core.effort import Effort
@@ -23,7 +22,7 @@ from pymc_relbelief.core.estimates import (
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, ScalarLaw
 from pymc_relbelief.core.levels import resolve_levels
-from pymc_relbelief.core.panels import Panels, Reach, fit_panels
+from pymc_relbelief.core.panels import MASS_TOLERANCE, Panels, Reach, fit_panels
 from pymc_relbelief.core.paths import Bundle, Paths
 
 # rows of the draws -> their terms, and the number of density evaluations that took
@@ -93,9 +92,11 @@ class OnPaths:
 
     def _panels(self, bundle: Bundle, edges: Array, focus: Array, tails: bool = False) -> Panels:
         turns = not self.paths.monotone
+        # With one coordinate there are few paths, and no error but that of their quadrature.
+        tolerance = MASS_TOLERANCE / (10 if len(self.law.density.continuous) == 1 else 1)
         reach = Reach(
             edges[0], edges[-1], focus[:, None], tails, edges, turns, self.grid.support,
-            self.patience, self.law.corners,
+            self.patience, self.law.corners, tolerance,
         )  # fmt: skip
         panels = fit_panels(bundle, len(bundle.origins), reach, self.tilt, bundle.landmarks())
         return resolve_levels(panels, bundle.levels, reach, self.law.guards and bundle.guards)
@@ -137,7 +138,7 @@ def over_integers(law: ScalarLaw, grid: Grid, tilt: PointFunction | None = None)
         drawn = log_density.copy()
         drawn[allowed] += 0 if tilt is None else tilt(levels)
         row = allowed // len(combinations)
-        logs = log_density[allowed] - special.logsumexp(drawn.reshape(len(rows), -1), axis=1)[row]
+        logs = log_density[allowed] - np.logaddexp.reduce(drawn.reshape(len(rows), -1), 1)[row]
         cells = np.searchsorted(grid.edges, levels, side="right")
         terms = Terms.accumulate(row, cells, logs, (len(rows), 2 * grid.cells - 1))
         terms = replace(terms, quadrature_error=terms.quadrature_error + 1e-10)

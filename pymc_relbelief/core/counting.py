@@ -13,7 +13,7 @@ from pymc_relbelief.core.estimates import (
     REPLICATES,
     Estimate,
     batch_ends,
-    effective_size,
+    sharper_error,
 )
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, Samples
@@ -39,8 +39,9 @@ def count(values: Array, chains: int, grid: Grid) -> Estimate:
     mcse = np.maximum(np.sqrt(np.mean(noise**2, axis=0)), binomial) if chains else binomial
     if grid.null_cells is not None and chains:
         inside = grid.null_cells[grid.edges.searchsorted(levels, side="right")]
-        size = effective_size(inside.astype(float), chains)
-        mcse[-2:] = binomial[-2:] * np.sqrt(len(values) / size)
+        if inside.any() and not inside.all():
+            mcse[-2] = sharper_error(inside.astype(float), chains, mcse[-2])
+            mcse[-1] = mcse[-2] * binomial[-1] / binomial[-2]
     trusted = (total >= MIN_EFFECTIVE_TERMS / 2) & (mcse < MAX_MCSE)
     return Estimate(np.log(mean), mcse, noise, trusted)
 

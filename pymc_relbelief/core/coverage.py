@@ -42,7 +42,7 @@ def covers(
     owners, points, logs = source.landings(rows, level)
     if not np.isfinite(logs).any():
         return True  # there is no estimate to doubt
-    mean = special.logsumexp(logs) - np.log(len(rows))
+    mean = np.logaddexp.reduce(logs) - np.log(len(rows))
     picks = rng.choice(len(logs), LANDINGS, p=special.softmax(logs))
     landed = points[picks]
 

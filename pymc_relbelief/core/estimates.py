@@ -219,12 +219,13 @@ def average(terms: Terms, rows: Array, chains: int, key_columns: Sequence[int] =
 
 
 def _skew_factor(values: Array, mean: Array, spread: Array) -> Array:
-    """Return how much to widen the errors of means whose variance rests on a few large terms.
+    """Return how much to widen the errors of means whose variance rests on a few odd terms.
 
-    A sample that happens to lack such terms has a low mean and a low variance together.
+    A sample that happens to lack such terms, large or small, has a wrong mean and a low variance.
     """
     count = len(values)
-    share = finite((values.max(axis=0) / mean - 1) ** 2 / (count * spread))
+    furthest = np.maximum(values.max(axis=0) / mean - 1, 1 - values.min(axis=0) / mean)
+    share = finite(furthest**2 / (count * spread))
     # The largest of normal terms has this share of the squares.
     return 1 + np.minimum(np.maximum(5 * (share - 2 * np.log(count) / count), 0), 1)
 

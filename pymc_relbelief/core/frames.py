@@ -47,7 +47,7 @@ class Survey:
 
     @cached_property
     def _rows(self) -> Array:
-        return np.tile(self.law.draws.spread_order()[-PROBES:], 2)
+        return np.tile(self.law.draws.spread_order[-PROBES:], 2)
 
     @cached_property
     def _points(self) -> Array:

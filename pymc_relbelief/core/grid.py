@@ -105,6 +105,8 @@ class Grid:
 
     def nearest(self, column: int, levels: Array) -> float:
         """Return the level of a null column that is nearest to the middle of these draws."""
+        if self.null_cells is None:
+            return float(self.focus[-1])
         candidates = np.clip(middle := np.median(levels), *self.intervals(column))
         return float(candidates[np.argmin(np.abs(candidates - middle))])
 

@@ -55,8 +55,9 @@ class Draws:
         centred = points - np.median(points[:: max(len(points) // 200, 1)], axis=0)
         return centred.clip(-5 * self.scale, 5 * self.scale, out=centred)
 
+    @cached_property
     def spread_order(self) -> Array:
-        """Order the rows so that each leading part is an even thinning of every chain."""
+        """The rows, ordered so that each leading part is an even thinning of every chain."""
         total = len(self.points)
         if not self.chains:
             return np.arange(total)
@@ -66,7 +67,7 @@ class Draws:
 
     def thinned(self, count: int) -> Array:
         """Return at most `count` points, spread over all the chains."""
-        return self.points[self.spread_order()[:count]]
+        return self.points[self.spread_order[:count]]
 
 
 @dataclass(frozen=True)
@@ -140,10 +141,10 @@ class ScalarLaw:
 
         Elements take turns at the first half of the draws, so that their errors do not agree.
         """
-        order, chains = self.draws.spread_order(), max(self.draws.chains, 1)
+        order, chains = self.draws.spread_order, max(self.draws.chains, 1)
         half = len(order) // chains // 2 * chains
-        order[:half] = np.roll(order[:half], -chains * (TURN_DRAWS * self.turn // chains))
-        return order
+        start = chains * (TURN_DRAWS * self.turn // chains) % max(half, 1)
+        return np.concatenate([order[start:half], order[:start], order[half:]]) if start else order
 
     def slopes(self, points: Array) -> Array:
         """Return the quantity's gradient, roughly. Few differences cost less than its graph."""

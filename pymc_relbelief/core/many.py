@@ -102,7 +102,7 @@ def _estimate_jointly(
     law: Law, separation: Separation, grids: Mapping[int, Grid], effort: Effort
 ) -> dict[int, Estimate]:
     """Give every element a few lines, then more to those whose errors are largest."""
-    order, size = law.draws.spread_order(), len(grids)
+    order, size = law.draws.spread_order, len(grids)
     covariates = _common_coordinates(law, separation)
     terms: dict[int, list[Terms]] = {element: [] for element in grids}
     estimates: dict[int, Estimate] = {}

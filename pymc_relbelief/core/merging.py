@@ -66,10 +66,17 @@ def denies(first: Estimate, second: Estimate) -> bool:
     return bool(first.trusted[0] and _gap(first, second)[0] > MAX_DISAGREEMENT)
 
 
+def differs(estimate: Estimate, counted: Estimate) -> Array:
+    """Mark the columns in which counts deny an estimate."""
+    gap = _gap(estimate, counted)
+    # Paths that found more than the counts did have missed nothing, and get no less benefit.
+    beyond = (gap < -MAX_FROM_COUNTS) | (gap > MAX_DISAGREEMENT)
+    return estimate.trusted & counted.trusted & beyond
+
+
 def with_counts(estimate: Estimate, counted: Estimate) -> Estimate:
     """Take counts where they are clearly better or deny the estimate; all, if they often do."""
-    both = estimate.trusted & counted.trusted
-    denied = both & (np.abs(_gap(estimate, counted)) > MAX_FROM_COUNTS)
+    both, denied = estimate.trusted & counted.trusted, differs(estimate, counted)
     if denied.sum() > max(MAX_DENIED * both.sum(), 2):
         denied = np.isfinite(counted.log)
     return counted.where(denied, prefer(estimate, counted))

@@ -75,6 +75,7 @@ class Reach:
     support: Support = field(default_factory=Support)
     patience: float = 0.0  # nats of density at which a far level may lie
     corners: bool = False  # whether the level's formula has branches
+    mass_tolerance: float = MASS_TOLERANCE
 
     def overlaps(self, path: Array, lowest: Array, highest: Array) -> Array:
         """Tell which of these ranges of levels meet the range of their path."""
@@ -165,9 +166,9 @@ def fit_panels(
         # The panel holds the draw, however narrow its peak.
         share[(np.abs(middle) <= half) & (splits < MAX_SPLITS)] = 1
         mass_error = _fit_error(drawn)
-        rough = (
-            np.minimum(mass_error, np.where(splits < MAX_SPLITS, 1e3, 10)) * share > MASS_TOLERANCE
-        ) | ((top - drawn.min(axis=0) > MAX_RISE) & (share > TAIL_TOLERANCE))
+        capped = np.minimum(mass_error, np.where(splits < MAX_SPLITS, 1e3, 10))
+        rough = capped * share > reach.mass_tolerance
+        rough |= (top - drawn.min(axis=0) > MAX_RISE) & (share > TAIL_TOLERANCE)
 
         error = mass_error if tilt is None else _fit_error(log_density)
         depth = np.maximum(baseline - (top if tilt is None else log_density.max(axis=0)), 0)

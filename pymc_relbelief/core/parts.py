@@ -53,7 +53,7 @@ class Part:
 
 def connected_part(law: ScalarLaw, rng: np.random.Generator) -> Part:
     """Grow the quantity's coordinates by all whose gradient they change."""
-    draws = law.draws.points[law.draws.spread_order()]
+    draws = law.draws.points[law.draws.spread_order]
     everything = Part(np.arange(draws.shape[1]), draws)
     # What no draw depends on may matter further out: another branch, or another mode.
     some = draws[:PROBES]

@@ -33,6 +33,7 @@ from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.merging import (
     beside,
     denies,
+    differs,
     merged,
     outward_errors,
     prefer,
@@ -224,7 +225,11 @@ class Side:
 
     def _with_counts(self, estimate: Estimate, columns: Array | list[int], aim: float) -> Estimate:
         """Take counts of many draws if they are clearly better in these columns, or deny them."""
-        found = with_counts(estimate, self.crowd.estimate(self.grid, columns, aim))
+        counted = self.crowd.estimate(self.grid, columns, aim)
+        # Chance denies a sound estimate now and then, but seldom again with more draws.
+        if len(columns) == 1 and differs(estimate, counted)[columns[0]]:
+            counted = self.crowd.estimate(self.grid, columns, counted.mcse[columns[0]] / 2)
+        found = with_counts(estimate, counted)
         if np.all(found.log[columns] == estimate.log[columns]):
             # Counts that only confirm it would make a smooth curve jagged.
             return estimate if len(columns) == 1 and estimate.trusted[columns[0]] else found

@@ -33,7 +33,7 @@ class Terrain:
         """The draws that paths reach last, and the gradient of the log density at them."""
         dimension = len(self.density.continuous)
         count = max(3 * dimension * (dimension <= MAX_FULL_RANK), FEWEST_FITTED)
-        points = self.draws.points[self.draws.spread_order()[-count:]]
+        points = self.draws.points[self.draws.spread_order[-count:]]
         return points, self.scores(points)
 
     @cached_property

@@ -132,7 +132,7 @@ def condition(
     values = np.array([hypothesis.low for hypothesis in points])
     levels = scale.level(values)
     families = [regression_lines(law), *other_paths(law, scale, values, rng)]
-    order = law.draws.spread_order()
+    order = law.draws.spread_order
     trial, rows = order[-TRIAL_PATHS:], order[:paths]
     spreads = [
         path_spread(
