@@ -15,7 +15,8 @@ MAX_UNVISITED_ATOMS = 200
 NEAR_BOUND = 1e-4  # of the draws' range: how far short the search for a bound may stop
 SPIKE_RANKS = np.array([-16, -4, -1, 0, 1, 4, 16])  # in four hundredths of the prior's draws
 WALL_RANKS = np.array([0, 200, 800])  # draws from the extreme one, whose spans are good to 7%
-SHARP = 1.5  # the inner density over the outer; chance gives 1.3, and a logarithmic pole 1.9
+SPIKE_FLANKS = 16, 64  # ranks to each side, over which the density is compared with the inner one
+SHARP = 1.5, 2.0  # the inner over those; chance gives 1.3, and a logarithmic pole 1.7 and 2.8
 MAX_TIED = 1e-3  # of the prior's draws, which moves a probability of a half by its error
 ROUNDING = 1e-14  # a few dozen roundings, as on the diagonal of a correlation matrix
 
@@ -165,8 +166,11 @@ def _spike(ordered: Array, posterior: Array, support: Support) -> Array:
     if len(levels) <= 2 * SPIKE_RANKS[-1]:
         return np.zeros(0)
     ends = slice(SPIKE_RANKS[-1] - 1, 1 - SPIKE_RANKS[-1])
-    nodes = levels[SPIKE_RANKS[-1] + np.argmin((levels[2:] - levels[:-2])[ends]) + SPIKE_RANKS]
-    if nodes[-1] - nodes[0] < SHARP * SPIKE_RANKS[-1] * (nodes[4] - nodes[2]):
+    densest = SPIKE_RANKS[-1] + np.argmin((levels[2:] - levels[:-2])[ends])
+    nodes = levels[densest + SPIKE_RANKS]
+    outer = np.clip(densest + np.multiply.outer([-1, 1], SPIKE_FLANKS), 0, len(levels) - 1)
+    sharpness = np.ptp(levels[outer], axis=0) / np.ptp(outer, axis=0) * 2 / (nodes[4] - nodes[2])
+    if np.all(sharpness < SHARP):
         return np.zeros(0)
     low, high = support.level(np.array([posterior.min(), posterior.max()]))
     return nodes[(nodes > low) & (nodes < high)]

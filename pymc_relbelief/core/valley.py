@@ -143,6 +143,8 @@ def _valley_below(
     count = (30 if law.corners else 2) * len(relevant) + 8  # each shows one branch of a maximum
     # Single axes show the directions in which the quantity grows far more slowly than in others.
     moves = np.vstack([rng.normal(size=(count, len(point))), np.eye(len(point))[relevant]])
+    if law.corners:  # at a tie, the gradient of a maximum is the sum of its branches'
+        moves += 1e-2 * rng.normal(size=moves.shape)
     gradients = finite(law.quantity_gradient(point + 1e-7 * spread * moves)[1])
     gradients = finite(gradients / np.linalg.norm(gradients, axis=1, keepdims=True))
     _, sizes, directions = np.linalg.svd(gradients, full_matrices=False)
