@@ -188,3 +188,14 @@ def test_a_corner_within_a_sliver_of_a_vague_prior():
     at = np.minimum(values, (values - 1.39) / 2)
     errors = abs(row["curve_log_rb"] - law.logpdf(at) + norm.logpdf(at, 0, 270))
     assert not np.any(errors > 5 * row["curve_log_rb_mcse"] + 0.003) and errors.count() > 50
+
+
+def test_a_range_at_zero_far_from_the_origin():
+    y = np.array([0.3, -0.2, 0.5, 0.1])
+    with pm.Model() as model:
+        t = pm.Normal("t", 100, 1, shape=4)
+        pm.Normal("y", t, 1, observed=100 + y)
+    fit = exact_fit(t=norm(100 + y / 2, 0.5**0.5))
+    # The density of the three contrasts at 0.
+    exact = 1.5 * np.log(2) - np.sum((y - y.mean()) ** 2) / 4
+    check_log_rb(assess(fit, model, {"q": t.max() - t.min()}, ref_vals=0), exact)

@@ -6,12 +6,14 @@ from scipy import stats
 
 from pymc_relbelief.core.counting import window_densities
 from pymc_relbelief.core.crossings import level_points
-from pymc_relbelief.core.estimates import REPLICATES, Estimate
+from pymc_relbelief.core.estimates import REPLICATES, Estimate, Terms, average
 from pymc_relbelief.core.laws import Density, Draws
+from pymc_relbelief.core.layout import _spike
 from pymc_relbelief.core.levels import resolve_levels
 from pymc_relbelief.core.merging import beside, merged, with_counts
 from pymc_relbelief.core.panels import Reach, fit_panels
 from pymc_relbelief.core.sampler import multiply
+from pymc_relbelief.core.support import Support
 
 LINES = 400
 
@@ -138,3 +140,31 @@ def test_nor_is_the_noise_of_a_poorer_estimate():
     own = Estimate(np.zeros(2), np.full(2, 0.02), noise, np.ones(2, bool))
     found = own.corrected_by(0, estimate([1.0], 0.9, False))
     assert found.log[1] == 0 and found.mcse[1] == pytest.approx(0.02)
+
+
+def errors_of_means(values, chains):
+    """Return each column's error of its log mean, whose truth is 0, in units of the MCSE."""
+    rows, zeros = np.arange(len(values)), np.zeros(values.shape[1])
+    found = average(Terms(values, zeros, zeros), rows, chains, range(values.shape[1]))
+    return found.log / found.mcse
+
+
+def test_a_faint_correlation_that_lasts_is_in_the_error():
+    rng = np.random.default_rng(0)
+    lasting = np.repeat(rng.normal(size=(REPLICATES, 200)), 2000, axis=0)
+    scores = errors_of_means(1 + 0.2 * rng.normal(size=lasting.shape) + 0.01 * lasting, 1)
+    assert 0.8 < scores.std() < 1.2  # four errors of the spread of 200 scores
+
+
+def test_rare_empty_terms_widen_the_error():
+    values = (np.random.default_rng(0).random((256, 4000)) > 0.05) / 0.95
+    assert np.mean(abs(errors_of_means(values, 0)) > 3) < 0.004
+
+
+@pytest.mark.parametrize("pole", [True, False])
+def test_nodes_are_put_at_a_logarithmic_pole_only(pole):
+    rng, found = np.random.default_rng(0), []
+    for _ in range(100):
+        values = rng.normal(size=32_000) * (rng.normal(size=32_000) if pole else 1)
+        found.append(len(_spike(np.sort(values), values, Support())) > 0)
+    assert np.mean(found) == pytest.approx(float(pole), abs=0.02)

@@ -21,8 +21,9 @@ def fit(posterior, prior, ref_val, support=Support()):  # noqa: B008
     # Rows of unequal length share a batch.
     edges = [np.union1d(grid[i % 3 :], [refs[i]]) for i, grid in enumerate(grids)]
     supports, rng = [support] * len(edges), np.random.default_rng(0)
+    limits = [np.sign(depth or 0)] * len(edges)
     with np.errstate(all="ignore"):
-        fits = fit_ratios(levels, 4, support.level(prior), edges, supports, rng)
+        fits = fit_ratios(levels, 4, support.level(prior), edges, supports, limits, rng)
     return fits, edges, list(map(np.searchsorted, edges, refs, strict=True))
 
 
@@ -96,8 +97,9 @@ def test_limits_at_both_bounds_leave_the_bulk_alone(ref_val):
     case, rng = Drawn(stats.uniform(), two_ends, ref_val, UNIT), np.random.default_rng(8)
     posterior, prior = (UNIT.level(each.reshape(40, -1)) for each in case.draw(rng, 40, 4000))
     edges = np.array([-14, *UNIT.level(np.array([0.1, 0.55, 0.9])), 14])
+    limits = [{0.0: -1, 0.55: 1, 1.0: 1}[ref_val]] * 40
     with np.errstate(all="ignore"):
-        fits = fit_ratios(posterior, 4, prior, [edges] * 40, [UNIT] * 40, rng)
+        fits = fit_ratios(posterior, 4, prior, [edges] * 40, [UNIT] * 40, limits, rng)
     found = [one.log_rb[[{0.0: 0, 0.55: 2, 1.0: 4}[ref_val]]] for one in fits]
     covered = [one.trusted & (abs(one.log - case.log_rb()) <= 2 * one.mcse) for one in found]
     assert np.mean(covered) >= 0.85

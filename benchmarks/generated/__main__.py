@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+from dataclasses import replace
 
 from joblib import Parallel, delayed
 
@@ -13,7 +14,7 @@ from benchmarks.generated.report import line, summary
 
 def work(index, options):
     logging.getLogger("pymc").setLevel(logging.ERROR)
-    case = problem(options.seed, index)
+    case = replace(problem(options.seed, index), alone=options.alone)
     if options.truth_only:
         truth(case, options.cache)
         return case.describe(), [], 0.0
@@ -27,6 +28,7 @@ def main():
     parser.add_argument("--start", type=int, default=0)
     parser.add_argument("--only", type=int, nargs="+", help="these indices, in place of a range")
     parser.add_argument("--family", nargs="+", choices=FAMILIES, help="skip the other families")
+    parser.add_argument("--alone", action="store_true", help="give stored draws, and no model")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--cache", help="a directory that keeps the truth between runs")
     parser.add_argument("--truth-only", action="store_true", help="only fill the cache")

@@ -237,7 +237,7 @@ def check_identity(problem, right, result, verdict, fit):
     """Ask the same question another way: often where the truth is poor, and seldom elsewhere."""
     quantity, ref, rng = problem.quantity, problem.refs[0], problem.rng(4)
     plain = not (quantity.rows or quantity.singular or quantity.concentration or problem.delta)
-    if not plain or ref is None or verdict.withheld:
+    if not plain or ref is None or verdict.withheld or problem.alone:
         return
     value, error = right.numbers["log_rb"]
     if rng.random() > (0.03 if np.isfinite(value) and error < 0.05 else 0.5):

@@ -13,6 +13,7 @@ from benchmarks.generated.quantities import FAMILIES, PYTENSOR, Quantity, Writer
 
 CI_PROBS = (0.5, 0.9)
 PILOT = 100_000
+PRIOR_DRAWS = 40_000
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Problem:
     quantity: Quantity
     refs: list  # for each row a value, an interval, or None for an event
     delta: float | None = None
+    alone: bool = False  # whether the library gets the quantity's draws in place of the model
 
     @property
     def rows(self):
@@ -47,6 +49,13 @@ class Problem:
     def fit(self):
         """Return the PyMC model and 4 x 1,000 exact draws of its free variables."""
         rng, drawn = self.rng(2), {}
+        if self.alone:
+            after, before = (
+                draw(self.blocks, self.quantity.formula, rng, count, side).T
+                for count, side in ((4000, POSTERIOR), (PRIOR_DRAWS, PRIOR))
+            )
+            after = after.reshape(4, 1000, *after.shape[1:])
+            return None, from_dict({"posterior": {"q": after}, "prior": {"q": before[None]}})
         with pm.Model() as model:
             for block in self.blocks:
                 block.build()
@@ -60,17 +69,19 @@ class Problem:
         import pymc_relbelief as rb
 
         model, idata = fit or self.fit()
-        expression = evaluate(self.quantity.formula, model.named_vars, PYTENSOR)
+        asked = "q"
+        if model:
+            asked = {"q": evaluate(self.quantity.formula, model.named_vars, PYTENSOR)}
         options = {
             "model": model, "delta": self.delta, "ci_prob": CI_PROBS, "random_seed": self.index,
             "progressbar": False, "extend_inferencedata": False,
         } | options  # fmt: skip
         if self.quantity.concentration:
-            return rb.concentration(idata, {"q": expression}, **options)
+            return rb.concentration(idata, asked, **options)
         refs = self.refs[0]
         if len(set(self.refs)) > 1:
             refs = {f"q[{i}]": ref for i, ref in enumerate(self.refs)}
-        return rb.relative_belief(idata, {"q": expression}, ref_vals=refs, **options)
+        return rb.relative_belief(idata, asked, ref_vals=refs, **options)
 
 
 def family(seed, index):

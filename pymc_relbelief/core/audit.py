@@ -1,11 +1,13 @@
 """Check an estimate against the draws, which are unbiased for the mass of any set of levels."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Literal
 
 import numpy as np
 from scipy import special
 
+from pymc_relbelief.core.belief import Region
 from pymc_relbelief.core.estimates import Estimate, effective_size, finite, mean_square
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, Samples
@@ -15,6 +17,8 @@ type Outcome = Literal["agrees", "differs", "unvisited"]
 WINDOWS = (1, 4, 16, 10**6)  # numbers of neighbouring cells that are counted together
 MAX_DEVIANCE = 5.0**2  # a sound estimate fails one of a few hundred counts once in 10,000
 INTEGRATION_ERROR = 0.01  # allowed for turning densities at nodes into masses
+MAX_REGION_DEVIANCE = 4.0**2  # a row has only a few regions
+REGION_ERROR = 0.005  # of a region's content, from reading its ends off a grid
 UNVISITED = 0.02  # of the claimed count: a region with fewer draws is one that the chains missed
 
 
@@ -66,6 +70,29 @@ def audit(estimate: Estimate, log_excess: Array | float, grid: Grid, draws: Samp
     if not failed:
         return "agrees"
     return "unvisited" if np.any(seen[failed] < UNVISITED * due[failed]) else "differs"
+
+
+def hold_their_content(regions: Iterable[Region], draws: Samples) -> bool:
+    """Whether the shares of the draws in some regions are the probabilities claimed for them."""
+    size = len(draws.values)
+    for region in regions:
+        if np.isnan(region.content):
+            continue
+        low, high = np.where(np.isnan(region.pieces), [-np.inf, np.inf], region.pieces).T
+        low, high = np.array([low, high])[:, np.argsort(low)]
+        # Discrete values may differ from their names by rounding.
+        low, high = low - 1e-12 * np.abs(low), high + 1e-12 * np.abs(high)
+        first, last = draws.ordered.searchsorted(low), draws.ordered.searchsorted(high, "right")
+        # An open end may reach over the next piece.
+        reached = np.maximum.accumulate(np.append(0, last))[:-1]
+        seen = np.maximum(last - np.maximum(first, reached), 0).sum()
+        excess = max(abs(seen / size - region.content) - REGION_ERROR, 0) ** 2
+        allowed = MAX_REGION_DEVIANCE * max(region.content * (1 - region.content), REGION_ERROR)
+        if excess * size > allowed:
+            inside = np.any((low <= draws.values[:, None]) & (draws.values[:, None] <= high), 1)
+            if excess * effective_size(inside.astype(float), draws.chains) > allowed:
+                return False
+    return True
 
 
 def differ(posterior: Samples, prior: Samples) -> bool:

@@ -103,7 +103,7 @@ def _conclude(comparison: Comparison, question: Question, fine: FineCurve | None
     )
     shifted = np.hypot(shifted, fine.unsure(0.0) if fine else 0)
     best = _estimate(grid, items, fine, open_ends)
-    if fine and (_mass_above(comparison, fine, best[2]) > MAX_OUTRANKING or _rises(fine, best[2])):
+    if fine and _is_outranked(comparison, fine, *best[2:4]):
         best = BEYOND
     estimate, lrse_status = best[:4], best[4]
     strength = _strength(comparison, question, evidence, null, ranking, unresolved)
@@ -264,6 +264,16 @@ def _estimate(
     if wall:
         shift = np.hypot(shift, grid.support.value(fine.levels[inner]) - fine.ends[end])
     return fine.ends[end], float(shift), float(heights[0]), float(error), "edge"
+
+
+def _is_outranked(comparison: Comparison, fine: FineCurve, log_rb: float, mcse: float) -> bool:
+    """Whether RB is plainly higher than the curve's peak at some place that the curve omits."""
+    nodes = comparison.ratio[comparison.grid.node_columns]
+    return bool(
+        np.any(nodes.trusted & (nodes.log - log_rb > 2 * np.hypot(nodes.mcse, mcse)))
+        or _mass_above(comparison, fine, log_rb) > MAX_OUTRANKING
+        or _rises(fine, log_rb)
+    )
 
 
 def _mass_above(comparison: Comparison, fine: FineCurve, log_rb: float) -> float:

@@ -135,7 +135,8 @@ def _fit(
         for each in (posterior, prior)
     )
     edges = [grids[row].edges for row in rows]
-    return fit_ratios(after, posterior.chains, before, edges, supports, rng)
+    limits = [grids[row].bound_side for row in rows]
+    return fit_ratios(after, posterior.chains, before, edges, supports, limits, rng)
 
 
 def _columns(fit: RatioFit, grid: Grid) -> tuple[Estimate, Estimate, Estimate]:

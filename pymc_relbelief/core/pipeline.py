@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 import numpy as np
 
-from pymc_relbelief.core.audit import audit, differ
+from pymc_relbelief.core.audit import audit, differ, hold_their_content
 from pymc_relbelief.core.belief import Belief, Curve, Evidence, Inferences, Question, Region
 from pymc_relbelief.core.comparison import Comparison
 from pymc_relbelief.core.conclusion import Conclusions, conclude_all
@@ -100,6 +100,8 @@ def _settle(problem: Problem, results: Iterable[tuple[Comparison, Conclusions]])
             outcomes[0] = "agrees"
         unvisited |= outcomes[0] == "unvisited"
         excused = problem.by_quadrature and outcomes == ["unvisited", "agrees"]
+        if mixing == "ok" and not unvisited:
+            found = _with_audited_regions(problem, comparison, found)
         attempts.append(_Attempt(comparison, found, excused or set(outcomes) == {"agrees"}))
         if unvisited:  # another route would only fail to find what the draws lack
             del attempts[:-1]
@@ -169,6 +171,20 @@ def _audit(problem: Problem, comparison: Comparison, found: Conclusions) -> list
         audit(estimate, log_excess, comparison.grid, draws)
         for (estimate, draws), log_excess in zip(sides, excess, strict=True)
     ]
+
+
+def _with_audited_regions(
+    problem: Problem, comparison: Comparison, found: Conclusions
+) -> Conclusions:
+    """Withdraw a ranking of the values whose regions do not hold the draws that they should."""
+    regions = *found.regions, found.plausible
+    if comparison.grid.is_event or hold_their_content(regions, problem.posterior):
+        return found
+    unranked = _nothing(problem.question)
+    return replace(
+        unranked, evidence=found.evidence, curve=found.curve, fine=found.fine,
+        resolved=found.resolved,
+    )  # fmt: skip
 
 
 def _nothing(question: Question) -> Conclusions:

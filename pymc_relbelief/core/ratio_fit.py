@@ -26,15 +26,18 @@ from pymc_relbelief.core.series import Smooth, extend, kernel, smooth
 from pymc_relbelief.core.support import Support
 
 CHUNK_DRAWS = 400_000  # quantities are fitted together, as many as stay in the cache
-LIMIT_DEPTH = 10.0  # an edge this many levels from the median asks for the limit at the bound
 HAND_OVER = (0.5, 1.6)  # the normal scores between which the fit for a limit takes over
 AUDITED_WIDTHS = 0.7, 2.0  # bins, over which the fitted RB is compared with the counts'
 MAX_UNFINISHED = 0.2**2  # in a tail the fit's own error is larger than this
 BEYOND_CHANCE = 3.0  # errors
+FINE_WINDOWS = 40, 160  # prior draws on each side of an edge, which give a density to 0.11 and 0.06
+GAP_NEIGHBOURS = 16  # on each side; chance makes one of their spacings half of all once in 1e9
+FINE_SHARE = 0.6  # of a peak: the posterior may share none of it, and a pole goes on within
 STEP_SHARE = 0.5  # of that departure's square; a step is twice the departure, and may lie anywhere
 LARGEST_MCSE = 0.7
 LARGEST_LEAP = 2.0  # in log RB, from the last draws to the bound
 FEWEST_BEYOND = 10  # prior draws on each side of the posterior median
+MAX_DEVIANCE = 3.5**2  # of a cell's count; one of a sound fit's cells exceeds it in 3% of runs
 FEWEST_IN_CELL = 5
 
 
@@ -55,9 +58,13 @@ def fit_ratios(
     prior: Array,
     edges: Sequence[Array],
     supports: Sequence[Support],
+    limits: Sequence[int],
     rng: np.random.Generator,
 ) -> list[RatioFit]:
-    """Fit each row of the levels `posterior` and `prior`, which hold chain after chain."""
+    """Fit each row of the levels `posterior` and `prior`, which hold chain after chain.
+
+    A row's entry in `limits` is -1 or 1 for the limit of RB at that bound, and else 0.
+    """
     step = max(1, CHUNK_DRAWS // (posterior.shape[1] + prior.shape[1]))
 
     def fit_rows(rows: Sequence[int], side: int) -> Iterator[RatioFit]:
@@ -69,12 +76,7 @@ def fit_ratios(
 
     fits = list(fit_rows(range(len(posterior)), 0))
     for side, end in ((-1, 0), (1, -1)):
-        rows = [
-            row
-            for row, support in enumerate(supports)
-            if np.isfinite(support.bound(side))
-            and side * (edges[row][end] - np.median(posterior[row])) > LIMIT_DEPTH
-        ]
+        rows = [row for row, wanted in enumerate(limits) if wanted == side]
         for row, limit in zip(rows, fit_rows(rows, side), strict=True):
             if limit.log_rb.trusted[end]:
                 fits[row] = _hand_over(fits[row], limit, side)
@@ -154,6 +156,9 @@ def _fit(
     ratio_noise = noise[:, :, bins:] - prior_noise[:, :, -edges.shape[1] :]
     roughness = _roughness(log_rb[:, :bins], (after, before), (fit, prior_fit))
     (doubt,) = extend(roughness[None], after.bounds, near)
+    (median,) = posterior.quantiles(0.5)
+    prior_ranks = prior.ranks(np.concatenate([edges, median], axis=1))
+    doubt[:, bins:] += _unresolved(prior, prior_ranks[:, :-1], log_prior[:, bins:], after, near)
     ratio = _estimate(log_rb[:, bins:], ratio_noise, (bias + prior_bias + doubt)[:, bins:])
     if side:
         # Past the last draw, both densities fall as the prior's power of the gap.
@@ -162,11 +167,9 @@ def _fit(
         log_density[:, bins:] -= power * np.clip(side * (edges - near), 0, 1e3)
     density = _estimate(log_density[:, bins:], noise[:, :, bins:], bias[:, bins:])
 
-    (median,) = posterior.quantiles(0.5)
-    prior_ranks = prior.ranks(np.concatenate([edges, median], axis=1))
     beyond = np.minimum(prior_ranks, prior.size - prior_ranks)
     seen = after.has_draws_near(edges)
-    resolved = seen & (beyond[:, :-1] > 0)
+    resolved = seen & (beyond[:, :-1] > 0) & ~_in_gaps(prior, prior_ranks[:, :-1])
     if side:
         last = log_rb[:, :bins][:, ::-side][:, bins // 8, None]
         settled = (fit.rival_weight[:, None] < 0.5) & (np.abs(ratio.log - last) < LARGEST_LEAP)
@@ -216,6 +219,32 @@ def _roughness(log_rb: Array, laws: Sequence[Histogram], fits: Sequence[Smooth])
     return ndimage.maximum_filter1d(variance, 3)
 
 
+def _unresolved(
+    prior: Sample, ranks: Array, log_prior: Array, after: Histogram, edges: Array
+) -> Array:
+    """Return the variance of log RB at edges where the prior has a shape that is finer than a bin.
+
+    The posterior's draws are too few to tell how much of that shape they share.
+    """
+    widths = np.diff(after.bounds)
+    room = extend(widths[None], after.bounds, edges)[0, :, widths.shape[1] :]
+    around = np.subtract(*np.split(prior.ranks(np.hstack([edges + room, edges - room])), 2, 1))
+    broad = np.log(around / room / 2)
+    peak = np.where(around * (log_prior - broad) ** 2 > BEYOND_CHANCE**2, log_prior - broad, 0)
+    for half in FINE_WINDOWS:
+        fine = np.log(2 * half / (prior.at(ranks + half) - prior.at(ranks - half))) - broad
+        clear = (around > 4 * half) & (2 * half * fine**2 > BEYOND_CHANCE**2)
+        clear &= (ranks >= half) & (ranks + half < prior.size)
+        peak = np.maximum(peak, np.where(clear, np.abs(fine), 0))
+    return ndimage.maximum_filter1d(FINE_SHARE * finite(peak), 3) ** 2
+
+
+def _in_gaps(prior: Sample, ranks: Array) -> Array:
+    """Mark the edges between two prior draws that are further apart than their neighbours span."""
+    spacing, span = (prior.at(ranks + n - 1) - prior.at(ranks - n) for n in (1, GAP_NEIGHBOURS))
+    return (2 * spacing > span) & (np.minimum(ranks, prior.size - ranks) >= GAP_NEIGHBOURS)
+
+
 def _estimate(log: Array, noise: Array, bias: Array) -> Estimate:
     """Return the estimates of all the quantities, stacked along a first axis."""
     mcse = np.sqrt(np.einsum("qrp,qrp->qp", noise, noise) / REPLICATES + bias)
@@ -257,6 +286,16 @@ def _cells(
         noise / divisor[:, None].astype(FLOAT),
         np.where(total > 0, (bias / divisor) ** 2, np.inf),
     )
-    outside = (edges < histogram.bounds[:, :1]) | (edges > histogram.bounds[:, -1:])
-    outside = np.pad(outside, ((0, 0), (1, 1)), constant_values=True)
-    return cells.trusted_only(~(outside[:, 1:] | outside[:, :-1]) | (total >= FEWEST_IN_CELL))
+    # Where the bins are nearly empty, or there are none, the series is only carried along.
+    around = (masses @ fit.expected.astype(FLOAT)[..., None])[..., 0] / divisor
+    seen = np.diff(ranks)
+    by_counts = np.sqrt(np.maximum(histogram.inflation, 1)[:, None] / np.maximum(seen, 1))
+    denied = 2 * (special.rel_entr(seen, total) + total - seen) > (
+        MAX_DEVIANCE * np.maximum(histogram.inflation, 1)[:, None]
+    )
+    cells = replace(
+        cells,
+        log=np.where(denied, np.log(seen / sample.size), cells.log),
+        mcse=np.where(denied, 1.5 * by_counts, cells.mcse),
+    )
+    return cells.trusted_only(np.where(denied, seen, np.maximum(around, total)) >= FEWEST_IN_CELL)

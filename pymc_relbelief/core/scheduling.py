@@ -18,7 +18,7 @@ from pymc_relbelief.core.laws import Law, Samples, ScalarLaw
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.many import compare_many
 from pymc_relbelief.core.pipeline import AT_ONCE, POOR_MCSE, Problem, settle
-from pymc_relbelief.core.singularity import is_singular
+from pymc_relbelief.core.singularity import is_singular, looks_singular
 from pymc_relbelief.core.terrain import Terrain
 
 # Each law may use a fixed amount of work, plus an amount that grows as the sampler's does.
@@ -139,20 +139,23 @@ def assess_draws(
     rng: np.random.Generator,
 ) -> Iterator[Belief]:
     """Assess quantities, one a row of the samples, that have no density to evaluate."""
+
+    def problem(index: int, layout: Layout | None) -> Problem:
+        after, before = (replace(each, values=each.values[index]) for each in (posterior, prior))
+        singular = bool(layout and looks_singular(before, layout, questions[index]))
+        # A finer grid does not make the evidence any more precise.
+        return Problem(
+            questions[index], after, before, fit_status, not layout, singular, poor_mcse=np.inf
+        )
+
+    problems = [*starmap(problem, enumerate(layouts))]
     kept = [index for index, layout in enumerate(layouts) if layout]
     rows = slice(None) if len(kept) == len(layouts) else kept
     routes = compare_draws(
         replace(posterior, values=posterior.values[rows]),
         replace(prior, values=prior.values[rows]),
         [layout for layout in layouts if layout],
-        [questions[index] for index in kept],
+        [problems[index].asked for index in kept],
         rng,
     )
-
-    def row(index: int, layout: Layout | None) -> tuple[Problem, Iterator[Comparison]]:
-        after, before = (replace(each, values=each.values[index]) for each in (posterior, prior))
-        # A finer grid does not make the evidence any more precise.
-        problem = Problem(questions[index], after, before, fit_status, not layout, poor_mcse=np.inf)
-        return problem, next(routes) if layout else iter(())
-
-    return settle(starmap(row, enumerate(layouts)))
+    return settle((each, iter(()) if each.constant else next(routes)) for each in problems)

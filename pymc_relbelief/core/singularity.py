@@ -13,7 +13,7 @@ from pymc_relbelief.core.belief import Question
 from pymc_relbelief.core.conditioning import OnPaths
 from pymc_relbelief.core.crowd import Redraw
 from pymc_relbelief.core.frames import Survey
-from pymc_relbelief.core.laws import Array, ScalarLaw
+from pymc_relbelief.core.laws import Array, Samples, ScalarLaw
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.paths import Paths, axis_lines, regression_lines
 
@@ -27,6 +27,8 @@ TAIL = 120  # terms, which give the shape to a tenth
 # The shape is 1 at a logarithmic pole, as that of a * b, and 1/2 at the cusp of a * b + c * d.
 MAX_SHAPE = 0.72
 FLAT = 0.3  # of the median slope, at a fiftieth of them
+FEWEST_GAPS, MOST_GAPS = 50, 4000  # on each side; fewer show nothing, and more are less near
+CUSP = 0.03  # by which a Laplace peak raises the mean of their logs; a logarithmic pole gives 0.2
 UNCLEAR = 0.12  # two errors of a shape near that
 
 
@@ -37,23 +39,51 @@ def is_singular(
 
     Unless that is `suspected`, it is tested only if the values crowd about the point.
     """
-    point = question.hypothesis
-    if not point or not point.is_point or question.delta or layout.is_event or not layout.smooth:
+    if (gaps := _gaps(values, layout, question)) is None:
         return False
-    gaps = (values[~np.isin(values, layout.atoms)] if len(layout.atoms) else values) - point.low
-    on_atom = np.any(np.abs(layout.atoms - point.low) <= 1e-9 * abs(point.low))
-    if on_atom or len(gaps) < 500 or not AMID < np.mean(gaps > 0) < 1 - AMID:
-        return False
+    assert question.hypothesis is not None
     if not (crowded := _crowded(gaps)) and not suspected:
         return False
     law = redraw(SEED, DRAWS)
     # A funnel makes terms heavy too. A faint pole lies where the quantity's slope vanishes.
-    if not crowded and not _levels_off(law, point.low):
+    if not crowded and not _levels_off(law, question.hypothesis.low):
         return False
     shape = _lightest_tail(law, layout, question)
     if abs(shape - MAX_SHAPE) < UNCLEAR:  # a faint pole shows only further out in the tail
         shape = (shape + _lightest_tail(redraw(SEED, MORE_DRAWS), layout, question)) / 2
     return shape >= MAX_SHAPE
+
+
+def looks_singular(prior: Samples, layout: Layout, question: Question) -> bool:
+    """Whether draws get ever denser towards the hypothesis, from both sides, as far as they show.
+
+    Where the density is flat, the logs of the nearest gaps lie 1 below their largest on average.
+    """
+    if (gaps := _gaps(prior.values, layout, question)) is None:
+        return False
+    inner = []
+    for side in (gaps[gaps > 0], -gaps[gaps < 0]):
+        count = min(len(gaps) // 20, len(side) // 2, MOST_GAPS)
+        if count < FEWEST_GAPS:
+            return False
+        logs = np.log(np.sort(np.partition(side, count)[: count + 1]))
+        # Draws by MCMC are worth about a quarter of their number.
+        chance = (4 if prior.chains else 2) / np.sqrt(count)
+        if logs[-1] - logs[:-1].mean() < 1 + CUSP + chance:
+            return False
+        inner.append(logs[count // 4] - logs[: count // 4].mean())
+    return bool(np.mean(inner) > 1 + CUSP)
+
+
+def _gaps(values: Array, layout: Layout, question: Question) -> Array | None:
+    """Return the draws less the hypothesis, if that is a point amid their continuous part."""
+    point = question.hypothesis
+    if not point or not point.is_point or question.delta or layout.is_event or not layout.smooth:
+        return None
+    gaps = (values[~np.isin(values, layout.atoms)] if len(layout.atoms) else values) - point.low
+    on_atom = np.any(np.abs(layout.atoms - point.low) <= 1e-9 * abs(point.low))
+    amid = len(gaps) >= 500 and AMID < np.count_nonzero(gaps > 0) / len(gaps) < 1 - AMID
+    return gaps if amid and not on_atom else None
 
 
 def _levels_off(law: ScalarLaw, value: float) -> bool:

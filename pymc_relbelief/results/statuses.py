@@ -23,7 +23,8 @@ STATUSES = {
         "the hypothesis with delta.",
     ),
     "singular": Status(
-        "The prior density is infinite at the reference value, so RB at the point is withheld.",
+        "The prior density is infinite at the reference value, as far as its draws show, so RB at "
+        "the point is withheld.",
         "Pass delta, the smallest difference that matters.",
     ),
     "constant": Status(
