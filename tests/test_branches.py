@@ -199,3 +199,20 @@ def test_a_range_at_zero_far_from_the_origin():
     # The density of the three contrasts at 0.
     exact = 1.5 * np.log(2) - np.sum((y - y.mean()) ** 2) / 4
     check_log_rb(assess(fit, model, {"q": t.max() - t.min()}, ref_vals=0), exact)
+
+
+def test_a_count_beyond_the_draws_is_not_refused_as_impossible():
+    t, fit, _ = normal_means(np.linspace(-0.8, 1.2, 12), 0.7)
+    assert assess(*fit, {"q": (t > 1).sum()}, ref_vals=12)["status"] == "bound"
+    with pytest.raises(ValueError, match="outside its support"):
+        assess(*fit, {"q": 2 * (t > 1).sum()}, ref_vals=3)
+
+
+def test_a_staircase_with_thousands_of_steps():
+    t, fit, law = normal_means([0.6], 0.3)
+    row = assess(*fit, {"q": pm.math.floor(1000 * t[0])}, ref_vals=200)
+    edges = np.arange(-2000, 3000) / 1000
+    mass = np.diff(law.cdf(edges))
+    log_rb = np.log(mass / np.diff(norm.cdf(edges)) + 1e-300)
+    check(row, "plausible_prob", mass[log_rb > 0].sum())
+    check(row, "log_rb_max", log_rb.max(), 0.25)

@@ -7,6 +7,7 @@ from scipy import special, stats
 from benchmarks.drawn_cases import BOUNDARY, BULK, POSITIVE, UNIT, Drawn, gaussian
 from pymc_relbelief.core.ratio_fit import fit_ratios
 from pymc_relbelief.core.support import Support
+from tests.fitting import assess, check, container
 
 CASES = BULK | BOUNDARY
 NORMAL = Drawn(stats.norm(), gaussian(0.3, 0.25), 0.0)
@@ -170,3 +171,36 @@ def test_a_fit_does_not_depend_on_its_neighbours():
     )
     assert together[0][0] == pytest.approx(alone[0][0], abs=1e-4)
     np.testing.assert_array_equal(posterior, untouched)
+
+
+def stored(quantity, posterior, seed=0):
+    """Store a quantity's draws, where its two arguments have standard normal priors."""
+    rng = np.random.default_rng(seed)
+    after = quantity(*posterior.rvs((4, 1000, 2), random_state=rng).transpose(2, 0, 1))
+    return container(
+        posterior={"lam": after}, prior={"lam": quantity(*rng.normal(size=(2, 1, 40_000)))}
+    )
+
+
+def test_draws_that_round_onto_a_bound_are_counted():
+    law = stats.norm(0.55, 0.29)
+    row = assess(stored(lambda a, _: special.expit(50 * a), law), None, ref_vals=(0, 0.5))
+    check(row, "log_rb", np.log(2 * law.cdf(0)), 0.15)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_pole_of_the_prior_is_told_from_a_cusp(seed):
+    law = stats.norm(0.3, 0.5)
+    product = stored(np.multiply, law, seed)
+    assert assess(product, None, ref_vals=0)["status"] == "singular"
+    assert assess(product, None, ref_vals=0.05)["status"] == "ok"
+    laplace = stored(lambda a, b: np.sign(a) * (a**2 + b**2), law, seed)
+    assert assess(laplace, None, ref_vals=0)["status"] == "ok"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_curve_has_no_values_in_a_gap_of_the_prior(seed):
+    row = assess(stored(lambda a, _: a + (a > 0), stats.norm(0, 0.4), seed), None)
+    within = (row["grid"] > 0.05) & (row["grid"] < 0.95)
+    assert within.any() and row["curve_log_rb"][within].isnull().all()
+    assert not 0.01 < row["lrse"] < 0.99

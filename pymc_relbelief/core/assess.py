@@ -73,7 +73,9 @@ def assess(
     def finished(after: Estimate, before: Estimate) -> Comparison:
         nonlocal prior, posterior
         before = prior.with_null(before)
-        check_prior_mass(grid, before, after)
+        # Counts alone say nothing of what lies beyond the draws.
+        if set(prior.methods) - {"counts"} or not prior.is_beyond_draws:
+            check_prior_mass(grid, before, after)
         before = prior.with_curve(before)
         # Draws that are pulled within a funnel miss its neck.
         centred = prior.law is grounds[1][0] and not grid.bound_side

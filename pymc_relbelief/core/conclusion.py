@@ -170,7 +170,7 @@ def _rank(comparison: Comparison, fine: FineCurve | None) -> tuple[Ranking | Non
         parts.append((log_rb, np.zeros_like(log_rb), mass))
         # A value that is rare under the posterior alone has a low RB, however rough.
         unresolved[2] = mass[0, ~comparison.prior.trusted[grid.item_columns]].sum()
-        if fine is None and (len(grid.node_levels) or grid.item_half_width):
+        if fine is None and not grid.is_event:
             rest = np.setdiff1d(np.arange(grid.cells), grid.item_columns)
             if grid.item_half_width and grid.null_cells is not None:
                 rest = rest[~grid.null_cells[rest]]
@@ -238,7 +238,9 @@ def _estimate(
         close = rows[0] >= rows[0, top] - 3 * np.hypot(items.mcse, items.mcse[top])
         blur = max(spread(values), np.abs(grid.item_values[close] - values[0]).max() / 4.5)
         status = "beyond" if open_ends[:, top].any() else "ok"
-        best = (float(values[0]), blur, float(rows[0, top]), float(items.mcse[top]), status)
+        # The largest of many values that are alike owes a few errors to luck.
+        luck = max(math.log(np.count_nonzero(close)), 1) ** 0.5
+        best = (float(values[0]), blur, float(rows[0, top]), luck * float(items.mcse[top]), status)
     if fine is None or fine.log_rb[0, fine.top] < best[2]:
         return best if best[4] == "ok" else BEYOND
     levels, heights = peak(fine)

@@ -13,6 +13,7 @@ from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.interpolation import interpolate
 from pymc_relbelief.core.laws import Array, Samples
 from pymc_relbelief.core.layout import Layout
+from pymc_relbelief.core.merging import with_counts
 from pymc_relbelief.core.ratio_fit import RatioFit, fit_ratios
 from pymc_relbelief.core.regridding import on_finer_grids
 from pymc_relbelief.core.support import Support
@@ -80,7 +81,7 @@ def _compare(
     fixed_grid: bool = False,
 ) -> Comparison:
     if fit is not None:
-        estimates = _columns(fit, grid)
+        estimates = _columns(fit, grid, rows)
     else:
         after, before = (count(row.values, row.chains, grid) for row in rows)
         estimates = after, before, after.over(before)
@@ -139,16 +140,17 @@ def _fit(
     return fit_ratios(after, posterior.chains, before, edges, supports, limits, rng)
 
 
-def _columns(fit: RatioFit, grid: Grid) -> tuple[Estimate, Estimate, Estimate]:
+def _columns(fit: RatioFit, grid: Grid, rows: list[Samples]) -> tuple[Estimate, Estimate, Estimate]:
     """Arrange a fit as the grid's columns: of the posterior, the prior and their ratio."""
-    prior_density = fit.posterior_density.over(fit.log_rb)
-    after, before = (
-        Estimate.join([cells, density, cells.sums(grid.null_groups[:, : grid.cells])])
-        for cells, density in (
-            (fit.posterior_cells, fit.posterior_density),
-            (fit.prior_cells, prior_density),
-        )
-    )
+
+    def columns(cells: Estimate, density: Estimate, row: Samples) -> Estimate:
+        sets = cells.sums(grid.null_groups[:, : grid.cells])
+        if len(sets.log):  # smoothing helps only a narrow set
+            sets = with_counts(sets, count(row.values, row.chains, grid)[grid.null_columns])
+        return Estimate.join([cells, density, sets])
+
+    after = columns(fit.posterior_cells, fit.posterior_density, rows[0])
+    before = columns(fit.prior_cells, fit.posterior_density.over(fit.log_rb), rows[1])
     ratio = after.over(before)
     return (
         after,

@@ -208,7 +208,7 @@ def _discrete_values(posterior: Array, prior: Array, kind: str, question: Questi
     first, last = np.searchsorted(possible, visited[[0, -1]])
     margin = MAX_UNVISITED_ATOMS // 2
     values = possible[max(first - margin, 0) : last + margin + 1]
-    values = values if len(values) <= MAX_ATOMS else visited
+    values = values if len(values) <= 2 * MAX_ATOMS else visited
     hypothesis = null_set(question)
     if hypothesis and hypothesis.is_point:
         if kind == "discrete" and hypothesis.low != round(hypothesis.low):

@@ -129,13 +129,18 @@ class Bundle:
                 nearest(self.law, self.paths.valleys, self.points(path, positions)) == path % count
             )
         frames = self.steps.reshape(-1, count, self.steps.shape[1])
+        # Frames differ only between the folds of the draws, so a few products serve them all.
+        _, firsts, kinds = np.unique(frames.sum((1, 2)), return_index=True, return_inverse=True)
+        kinds = firsts[kinds]
         (slopes, favour), done = np.zeros((2, count, len(path))), 0
         for points, (_, size) in self._chunks(path, positions[None]):
             part = slice(done, done := done + size)
             draw = path[part] // count
             if count > MAX_NUDGED:
                 gradients = self.law.quantity_gradient(points)[1]
-                slopes[:, part] = [np.vecdot(gradients, frames[draw, j]) for j in range(count)]
+                for first in np.unique(kinds[draw]):
+                    alike = kinds[draw] == first
+                    slopes[:, part][:, alike] = frames[first] @ gradients[alike].T
             else:
                 nudged = [points + NUDGE * frames[draw, j] for j in range(count)]
                 slopes[:, part] = [self.law.quantity(each) for each in nudged]

@@ -93,4 +93,7 @@ def join(curve: Array, items: Array, content: float) -> Region:
         held = np.any((items[:, :1] >= curve[:, 0]) & (items[:, 1:] <= curve[:, 1]), axis=1)
         items = items[~held]
     pieces = np.concatenate([curve, items])
-    return Region(pieces[np.argsort(np.fmin(*pieces.T))], content)
+    pieces = pieces[np.argsort(np.fmin(*pieces.T))]
+    # Levels that are apart may round to one value, next to a bound.
+    repeated = np.append(False, np.all(pieces[1:] == pieces[:-1], axis=1))[: len(pieces)]
+    return Region(pieces[~repeated], content)

@@ -265,7 +265,7 @@ def _cells(
     ranks: Array,
     rng: np.random.Generator,
 ) -> Estimate:
-    """Integrate the fit over each cell, and count the draws that lie outside its bins."""
+    """Integrate the fit over each cell. Count the draws outside its bins, or where they deny it."""
     bins = histogram.counts.shape[1]
     masses = histogram.overlaps(fit.log[:, :bins], edges) * fit.expected.astype(FLOAT)[:, None]
     first, last = histogram.ranks[:, :1], histogram.ranks[:, -1:]
@@ -280,22 +280,15 @@ def _cells(
     bias = (masses @ np.sqrt(fit.bias + fit.local_bias).astype(FLOAT)[:, :bins, None])[..., 0]
     bias *= 1 - total / sample.size
     divisor = np.maximum(total, 1e-30)
-    log = np.log(total / total.sum(axis=1, keepdims=True))
+    seen, inflation = np.diff(ranks), np.maximum(histogram.inflation, 1)[:, None]
+    denied = ~(2 * (special.rel_entr(seen, total) + total - seen) <= MAX_DEVIANCE * inflation)
+    kept = np.where(denied, seen, total)
     cells = _estimate(
-        log,
-        noise / divisor[:, None].astype(FLOAT),
-        np.where(total > 0, (bias / divisor) ** 2, np.inf),
+        np.log(kept / kept.sum(axis=1, keepdims=True)),
+        finite(noise / np.maximum(kept, divisor)[:, None].astype(FLOAT)),
+        # A count that denies the fit was picked for being odd, so its error is widened.
+        np.where(denied, 2 * inflation / seen, np.where(total > 0, (bias / divisor) ** 2, np.inf)),
     )
     # Where the bins are nearly empty, or there are none, the series is only carried along.
     around = (masses @ fit.expected.astype(FLOAT)[..., None])[..., 0] / divisor
-    seen = np.diff(ranks)
-    by_counts = np.sqrt(np.maximum(histogram.inflation, 1)[:, None] / np.maximum(seen, 1))
-    denied = 2 * (special.rel_entr(seen, total) + total - seen) > (
-        MAX_DEVIANCE * np.maximum(histogram.inflation, 1)[:, None]
-    )
-    cells = replace(
-        cells,
-        log=np.where(denied, np.log(seen / sample.size), cells.log),
-        mcse=np.where(denied, 1.5 * by_counts, cells.mcse),
-    )
     return cells.trusted_only(np.where(denied, seen, np.maximum(around, total)) >= FEWEST_IN_CELL)

@@ -140,6 +140,11 @@ class Side:
             for key, curve in [pilot.goal.variances(pilot.terms)]
         )
 
+    @property
+    def is_beyond_draws(self) -> bool:
+        """Whether the hypothesis, or its complement, lies further out than all the draws."""
+        return any(self.grid.is_beyond(self._levels, each) for each in self.grid.null_columns)
+
     def _target(self, level: float) -> Target | None:
         """Return the level as a target, if it is far and paths can be aimed at it."""
         if self.layout.atoms.size or not self.law.density.continuous.all():

@@ -30,8 +30,8 @@ class Support:
         """Map values to levels: the identity, a log or a logit."""
         if self.is_whole_line:
             return np.asarray(value, float).clip(-1e300, 1e300)
-        above = _log_gap(np.subtract(value, self.low)) if np.isfinite(self.low) else 0
-        below = _log_gap(np.subtract(self.high, value)) if np.isfinite(self.high) else 0
+        above = _log_gap(np.subtract(value, self.low), self.low) if np.isfinite(self.low) else 0
+        below = _log_gap(np.subtract(self.high, value), self.high) if np.isfinite(self.high) else 0
         return np.asarray(above - below)
 
     def value(self, level: Array | float) -> Array:
@@ -55,8 +55,10 @@ class Support:
         return self.low if side < 0 else self.high
 
 
-def _log_gap(gap: Array) -> Array:
-    return np.log(gap.clip(5e-324, np.inf)).clip(-LEVEL_LIMIT, LEVEL_LIMIT)
+def _log_gap(gap: Array, bound: float) -> Array:
+    """Take the log. A value that has rounded onto its bound lies just past those that have not."""
+    least = max(math.ulp(bound) / 4, 5e-324)
+    return np.log(gap.clip(least, np.inf)).clip(-LEVEL_LIMIT, LEVEL_LIMIT)
 
 
 def find_supports(prior: Law, rng: np.random.Generator) -> list[Support]:
