@@ -18,6 +18,7 @@ WINDOWS = (1, 4, 16, 10**6)  # numbers of neighbouring cells that are counted to
 MAX_DEVIANCE = 5.0**2  # a sound estimate fails one of a few hundred counts once in 10,000
 INTEGRATION_ERROR = 0.01  # allowed for turning densities at nodes into masses
 MAX_REGION_DEVIANCE = 4.0**2  # a row has only a few regions
+OUTWARD = np.array([-1e-12, 1e-12])
 REGION_ERROR = 0.005  # of a region's content, from reading its ends off a grid
 UNVISITED = 0.02  # of the claimed count: a region with fewer draws is one that the chains missed
 
@@ -78,14 +79,13 @@ def hold_their_content(regions: Iterable[Region], draws: Samples) -> bool:
     for region in regions:
         if np.isnan(region.content):
             continue
-        low, high = np.where(np.isnan(region.pieces), [-np.inf, np.inf], region.pieces).T
-        low, high = np.array([low, high])[:, np.argsort(low)]
         # Discrete values may differ from their names by rounding.
-        low, high = low - 1e-12 * np.abs(low), high + 1e-12 * np.abs(high)
-        first, last = draws.ordered.searchsorted(low), draws.ordered.searchsorted(high, "right")
-        # An open end may reach over the next piece.
-        reached = np.maximum.accumulate(np.append(0, last))[:-1]
-        seen = np.maximum(last - np.maximum(first, reached), 0).sum()
+        ends = region.pieces + OUTWARD * (np.abs(region.pieces) + 1e-290)
+        low, high = np.fmax(ends[:, 0], -np.inf), np.fmin(ends[:, 1], np.inf)
+        ranked = np.zeros(size, bool)  # an open end may reach over the next piece
+        for first, last in draws.ordered.searchsorted([low, high]).T.tolist():
+            ranked[first:last] = True
+        seen = np.count_nonzero(ranked)
         excess = max(abs(seen / size - region.content) - REGION_ERROR, 0) ** 2
         allowed = MAX_REGION_DEVIANCE * max(region.content * (1 - region.content), REGION_ERROR)
         if excess * size > allowed:

@@ -270,9 +270,10 @@ def _estimate(
 
 def _is_outranked(comparison: Comparison, fine: FineCurve, log_rb: float, mcse: float) -> bool:
     """Whether RB is plainly higher than the curve's peak at some place that the curve omits."""
-    nodes = comparison.ratio[comparison.grid.node_columns]
+    ratio = comparison.ratio
+    higher = ratio.trusted & (ratio.log - log_rb > 2 * np.hypot(ratio.mcse, mcse))
     return bool(
-        np.any(nodes.trusted & (nodes.log - log_rb > 2 * np.hypot(nodes.mcse, mcse)))
+        higher[comparison.grid.node_columns].any()
         or _mass_above(comparison, fine, log_rb) > MAX_OUTRANKING
         or _rises(fine, log_rb)
     )

@@ -18,6 +18,8 @@ from pymc_relbelief.core.ratio_fit import RatioFit, fit_ratios
 from pymc_relbelief.core.regridding import on_finer_grids
 from pymc_relbelief.core.support import Support
 
+type Pair = tuple[Samples, Samples]  # one quantity's draws: of the posterior, then the prior
+
 # Draws whose span gives a density, to one over their root. Autocorrelation may double that error.
 NEAREST = np.array([25, 100])
 
@@ -42,8 +44,7 @@ def guess_support(posterior: Array, prior: Array, question: Question) -> Support
 
 
 def compare_draws(
-    posterior: Samples,
-    prior: Samples,
+    draws: Sequence[Pair],
     layouts: Sequence[Layout],
     questions: Sequence[Question],
     rng: np.random.Generator,
@@ -54,10 +55,12 @@ def compare_draws(
         for layout, question in zip(layouts, questions, strict=True)
     ]
     plain = [i for i, layout in enumerate(layouts) if not layout.has_masses]
-    fits = dict(zip(plain, _fit(posterior, prior, plain, grids, rng), strict=True))
+    fits = dict(
+        zip(plain, _fit([draws[i] for i in plain], [grids[i] for i in plain], rng), strict=True)
+    )
 
     def routes(index: int, layout: Layout) -> Iterator[Comparison]:
-        rows = [Samples(each.values[index], each.chains) for each in (posterior, prior)]
+        rows = draws[index]
 
         def again(extra: Array) -> Comparison:
             grid = layout.grid(questions[index], narrow_cell=False, extra_nodes=extra)
@@ -73,7 +76,7 @@ def compare_draws(
 
 
 def _compare(
-    rows: list[Samples],
+    rows: Pair,
     layout: Layout,
     grid: Grid,
     fit: RatioFit | None,
@@ -101,46 +104,44 @@ def _compare(
     )  # fmt: skip
 
 
-def _with_counted_cells(rows: list[Samples], grid: Grid, rng: np.random.Generator) -> RatioFit:
+def _with_counted_cells(rows: Pair, grid: Grid, rng: np.random.Generator) -> RatioFit:
     """Fit the densities, but count the masses of cells, which may be narrower than its bins."""
-    posterior, prior = (replace(row, values=row.values[None]) for row in rows)
-    (fit,) = _fit(posterior, prior, [0], [grid], rng)
+    (fit,) = _fit([rows], [grid], rng)
     after, before = (count(row.values, row.chains, grid)[: grid.cells] for row in rows)
     return replace(fit, posterior_cells=after, prior_cells=before)
 
 
-def _misfits(estimates: Sequence[Estimate], rows: list[Samples], grid: Grid) -> bool:
+def _misfits(estimates: Sequence[Estimate], rows: Pair, grid: Grid) -> bool:
     """Whether the draws nearest to a point hypothesis show a spike or a dip that the fit lacks."""
     if grid.bound_side or not len(grid.limit_columns) or len(grid.item_columns):
         return False
     (column,), misfits = grid.limit_columns, []
     for estimate, row in zip(estimates, rows, strict=False):
-        gaps = np.abs(grid.support.level(row.values) - grid.focus[0])
+        place = row.ordered.searchsorted(grid.support.value(grid.focus[0]))
+        nearest = row.ordered[max(place - NEAREST[-1] - 1, 0) : place + NEAREST[-1] + 1]
+        gaps = np.abs(grid.support.level(nearest) - grid.focus[0])
         ranks = np.minimum(NEAREST, len(gaps) - 1)
         widths = 2 * np.sort(gaps)[ranks]
-        misfit = np.log(ranks / len(gaps) / widths) - estimate.log[column]
+        misfit = np.log(ranks / len(row.values) / widths) - estimate.log[column]
         # A wide window, in a tail, says nothing of the density at its middle.
         misfits.append(np.where(widths < (grid.bulk[1] - grid.bulk[0]) / 8, misfit, 0))
     # A pole that both laws share leaves their ratio smooth.
     return bool(np.any(np.abs(np.subtract(*misfits)) > 10 / np.sqrt(NEAREST)))
 
 
-def _fit(
-    posterior: Samples, prior: Samples, rows: list[int], grids: list[Grid], rng: np.random.Generator
-) -> list[RatioFit]:
-    if not rows:
+def _fit(draws: Sequence[Pair], grids: Sequence[Grid], rng: np.random.Generator) -> list[RatioFit]:
+    if not grids:
         return []
-    supports = [grids[row].support for row in rows]
+    supports = [grid.support for grid in grids]
     after, before = (
-        np.stack([grids[row].support.level(each.values[row]) for row in rows])
-        for each in (posterior, prior)
+        np.stack([support.level(each.values) for support, each in zip(supports, law, strict=True)])
+        for law in zip(*draws, strict=True)
     )
-    edges = [grids[row].edges for row in rows]
-    limits = [grids[row].bound_side for row in rows]
-    return fit_ratios(after, posterior.chains, before, edges, supports, limits, rng)
+    edges, limits = [grid.edges for grid in grids], [grid.bound_side for grid in grids]
+    return fit_ratios(after, draws[0][0].chains, before, edges, supports, limits, rng)
 
 
-def _columns(fit: RatioFit, grid: Grid, rows: list[Samples]) -> tuple[Estimate, Estimate, Estimate]:
+def _columns(fit: RatioFit, grid: Grid, rows: Pair) -> tuple[Estimate, Estimate, Estimate]:
     """Arrange a fit as the grid's columns: of the posterior, the prior and their ratio."""
 
     def columns(cells: Estimate, density: Estimate, row: Samples) -> Estimate:
@@ -161,7 +162,7 @@ def _columns(fit: RatioFit, grid: Grid, rows: list[Samples]) -> tuple[Estimate, 
 
 def _with_continuous_part(
     counted: tuple[Estimate, Estimate, Estimate],
-    rows: list[Samples],
+    rows: Pair,
     layout: Layout,
     grid: Grid,
     rng: np.random.Generator,
@@ -172,7 +173,7 @@ def _with_continuous_part(
     rest = [row.values[~np.isin(cell, atom_cells)] for row, cell in zip(rows, cells, strict=True)]
     if min(map(len, rest)) < 10 * MIN_EFFECTIVE_TERMS:
         return counted
-    (fit,) = _fit(Samples(rest[0][None], 1), Samples(rest[1][None], 0), [0], [grid], rng)
+    (fit,) = _fit([(Samples(rest[0], 1), Samples(rest[1], 0))], [grid], rng)
     loose = ~np.isin(np.arange(grid.cells), atom_cells)[None]
     after, before = (each[: grid.cells].sums(loose) for each in counted[:2])
     densities = fit.posterior_density.times(after)

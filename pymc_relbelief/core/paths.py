@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
+from pymc_relbelief.core.estimates import finite
 from pymc_relbelief.core.landmarks import FLANKS
 from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.support import Support
@@ -16,7 +17,7 @@ FOLDS = 4
 MAX_AXES = 3
 NUDGE = 1e-6  # standard deviations: short of most corners, and well above rounding
 MAX_NUDGED = 4  # lines in a frame, beyond which one gradient costs less than a nudge for each
-SHARPNESS = 8  # the power of the slope in a share: the best aligned line takes nearly all
+SQUARINGS = 3  # of the slope in a share: at its 8th power, the best aligned line takes nearly all
 AMONG_DRAWS = 3.0  # deviations, within which every line passes some
 MAX_FAVOUR = 20.0  # nats, which make up for a slope a twelfth as large; tails may not be normal
 SHEET_STEP = 0.75  # standard deviations, at which a sum over a normal curve is exact to 1e-15
@@ -151,8 +152,10 @@ class Bundle:
             elif self.paths.scores is not None:
                 favour[:, part] = np.fmin(self.paths.scores(points).T ** 2 / 2, 1e9)
         self.glances += len(path) * (min(count, MAX_NUDGED) + 1)
-        sizes = np.abs(np.nan_to_num(slopes, posinf=0, neginf=0)) + 1e-300
-        weights = (sizes / sizes.max(axis=0)) ** SHARPNESS
+        weights = np.abs(finite(slopes)) + 1e-300
+        weights /= weights.max(axis=0)
+        for _ in range(SQUARINGS):
+            weights *= weights
         favour = np.maximum(favour, AMONG_DRAWS**2 / 2)
         weights *= np.exp(np.maximum(favour - favour.max(axis=0), -MAX_FAVOUR))
         return weights[path % count, np.arange(len(path))] / weights.sum(axis=0)

@@ -149,13 +149,11 @@ def assess_draws(
         )
 
     problems = [*starmap(problem, enumerate(layouts))]
-    kept = [index for index, layout in enumerate(layouts) if layout]
-    rows = slice(None) if len(kept) == len(layouts) else kept
+    varying = [each for each in problems if not each.constant]
     routes = compare_draws(
-        replace(posterior, values=posterior.values[rows]),
-        replace(prior, values=prior.values[rows]),
+        [(each.posterior, each.prior) for each in varying],
         [layout for layout in layouts if layout],
-        [problems[index].asked for index in kept],
+        [each.asked for each in varying],
         rng,
     )
     return settle((each, iter(()) if each.constant else next(routes)) for each in problems)

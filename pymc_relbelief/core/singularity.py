@@ -59,14 +59,14 @@ def looks_singular(prior: Samples, layout: Layout, question: Question) -> bool:
 
     Where the density is flat, the logs of the nearest gaps lie 1 below their largest on average.
     """
-    if (gaps := _gaps(prior.values, layout, question)) is None:
+    if (gaps := _gaps(prior.ordered, layout, question)) is None:
         return False
     inner = []
-    for side in (gaps[gaps > 0], -gaps[gaps < 0]):
+    for side in (gaps[gaps.searchsorted(0, "right") :], gaps[: gaps.searchsorted(0)][::-1]):
         count = min(len(gaps) // 20, len(side) // 2, MOST_GAPS)
         if count < FEWEST_GAPS:
             return False
-        logs = np.log(np.sort(np.partition(side, count)[: count + 1]))
+        logs = np.log(np.abs(side[: count + 1]))
         # Draws by MCMC are worth about a quarter of their number.
         chance = (4 if prior.chains else 2) / np.sqrt(count)
         if logs[-1] - logs[:-1].mean() < 1 + CUSP + chance:
@@ -81,7 +81,7 @@ def _gaps(values: Array, layout: Layout, question: Question) -> Array | None:
     if not point or not point.is_point or question.delta or layout.is_event or not layout.smooth:
         return None
     gaps = (values[~np.isin(values, layout.atoms)] if len(layout.atoms) else values) - point.low
-    on_atom = np.any(np.abs(layout.atoms - point.low) <= 1e-9 * abs(point.low))
+    on_atom = (np.abs(layout.atoms - point.low) <= 1e-9 * abs(point.low)).any()
     amid = len(gaps) >= 500 and AMID < np.count_nonzero(gaps > 0) / len(gaps) < 1 - AMID
     return gaps if amid and not on_atom else None
 
