@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from pymc_relbelief.core.audit import hold_their_content
+from pymc_relbelief.core.belief import Region
 from pymc_relbelief.core.counting import window_densities
 from pymc_relbelief.core.crossings import level_points
 from pymc_relbelief.core.estimates import REPLICATES, Estimate, Terms, average
-from pymc_relbelief.core.laws import Density, Draws
+from pymc_relbelief.core.laws import Density, Draws, Samples
 from pymc_relbelief.core.layout import _spike
 from pymc_relbelief.core.levels import resolve_levels
 from pymc_relbelief.core.merging import beside, merged, with_counts
@@ -168,3 +170,11 @@ def test_nodes_are_put_at_a_logarithmic_pole_only(pole):
         values = rng.normal(size=32_000) * (rng.normal(size=32_000) if pole else 1)
         found.append(len(_spike(np.sort(values), values, Support())) > 0)
     assert np.mean(found) == pytest.approx(float(pole), abs=0.02)
+
+
+def test_regions_are_audited_by_the_draws():
+    draws = Samples(np.random.default_rng(0).normal(size=4000), 4)
+    tails = np.array([[np.nan, -1.0], [-2.0, -1.5], [1.0, np.nan]])  # an open end overlaps a piece
+    content = 2 * stats.norm.cdf(-1)
+    assert hold_their_content([Region(), Region(tails, content)], draws)
+    assert not hold_their_content([Region(tails, content + 0.06)], draws)

@@ -13,7 +13,7 @@ from benchmarks.generated.models import POSTERIOR, PRIOR, SIDES
 from benchmarks.generated.quantities import draw, rows_used
 from benchmarks.generated.smoothing import smooth
 
-VERSION = 3  # part of the cache's key
+VERSION = 4  # part of the cache's key
 CHUNK = 50_000
 REPLICATES = 40
 PARTS = 16

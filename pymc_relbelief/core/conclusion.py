@@ -23,6 +23,7 @@ OUTRANKING = 0.5  # nats, by which a ratio of a few draws is off
 FLAT_ERRORS = 3.5  # the largest of a few dozen errors of a curve that is flat
 QUADRATURE_ERROR = 3e-4
 BEYOND = np.nan, np.nan, np.nan, np.nan, "beyond"  # an estimate that the curve does not reach
+SMOOTHED_PEAK = 1.4  # times its error: smoothing moves a peak, which no replicate shows
 FLAT_BAND = 0.15  # nats within which log RB must be known to lie before it is called flat
 
 
@@ -106,6 +107,8 @@ def _conclude(comparison: Comparison, question: Question, fine: FineCurve | None
     if fine and _is_outranked(comparison, fine, *best[2:4]):
         best = BEYOND
     estimate, lrse_status = best[:4], best[4]
+    if comparison.from_draws and fine:
+        estimate = best[0], SMOOTHED_PEAK * best[1], best[2], best[3]
     strength = _strength(comparison, question, evidence, null, ranking, unresolved)
     if fine and null is not None and question.hypothesis and question.hypothesis.is_point:
         error = math.hypot(strength[1], fine.unsure(evidence.log_rb))
@@ -304,8 +307,9 @@ def _rivals(grid: Grid, fine: FineCurve, top: int) -> float:
 
     Replicates of a rough curve cling to the bump that noise made, and understate this.
     """
-    drops, noise = fine.log_rb[0, top] - fine.log_rb[0], fine.log_rb[1:-1] - fine.log_rb[0]
-    noise -= noise[:, [top]]
+    drops = fine.log_rb[0, top] - fine.log_rb[0]
+    noise = fine.log_rb[1:-1] - fine.log_rb[1:-1, top, None]
+    noise += drops
     error = np.sqrt(mean_square(noise))
     # A point whose error is mostly not in the replicates is as uncertain beside any other.
     own = np.maximum(fine.mcse - 3 * np.sort(fine.mcse[fine.known])[fine.known.sum() // 2], 0)

@@ -11,6 +11,7 @@ from pymc_relbelief.core.estimates import REPLICATES, Estimate, finite
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.landmarks import dips
 from pymc_relbelief.core.laws import Array
+from pymc_relbelief.core.ranking import runs
 
 # Balanced replication: it keeps the covariance, and shares out a batch that holds a huge term.
 MIXING = linalg.hadamard(REPLICATES) / np.sqrt(REPLICATES)
@@ -38,10 +39,23 @@ class FineCurve:
 
     def unsure(self, threshold: float) -> float:
         """Return the error of the mass above a log RB, from the places where RB is not known."""
-        if self.known.all():
+        if not self._stretches:
             return 0.0
         close = ~self.known[1:] & (np.abs(self.log_rb[0, 1:] - threshold) < ROUGH)
-        return float(self.mass[0, 1:-1] @ close / 2)
+        crossing = sum(mass for low, high, mass in self._stretches if low < threshold < high)
+        return float(max(self.mass[0, 1:-1] @ close / 2, crossing / 8))
+
+    @cached_property
+    def _stretches(self) -> list[tuple[float, float, float]]:
+        """For each stretch where log RB is not known: the range that it may have, and the mass."""
+        if self.known.all():
+            return []
+        found = []
+        for first, last in zip(*runs(~self.known), strict=True):
+            start = max(first - 1, 0)
+            values = self.log_rb[0, start : last + 2]
+            found.append((values.min(), values.max(), self.mass[0, start + 1 : last + 2].sum()))
+        return found
 
     @cached_property
     def top(self) -> int:

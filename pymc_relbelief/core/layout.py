@@ -168,9 +168,9 @@ def _spike(ordered: Array, posterior: Array, support: Support) -> Array:
     ends = slice(SPIKE_RANKS[-1] - 1, 1 - SPIKE_RANKS[-1])
     densest = SPIKE_RANKS[-1] + np.argmin((levels[2:] - levels[:-2])[ends])
     nodes = levels[densest + SPIKE_RANKS]
-    outer = np.clip(densest + np.multiply.outer([-1, 1], SPIKE_FLANKS), 0, len(levels) - 1)
-    sharpness = np.ptp(levels[outer], axis=0) / np.ptp(outer, axis=0) * 2 / (nodes[4] - nodes[2])
-    if np.all(sharpness < SHARP):
+    flanks = [(max(densest - n, 0), min(densest + n, len(levels) - 1)) for n in SPIKE_FLANKS]
+    spacings = [(levels[last] - levels[first]) / (last - first) for first, last in flanks]
+    if all(2 * s < sharp * (nodes[4] - nodes[2]) for s, sharp in zip(spacings, SHARP, strict=True)):
         return np.zeros(0)
     low, high = support.level(np.array([posterior.min(), posterior.max()]))
     return nodes[(nodes > low) & (nodes < high)]
