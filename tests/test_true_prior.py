@@ -318,11 +318,12 @@ def test_scan():
     y = np.array([0.6, 0.5, 0.1, 0.3, 0.0])
     with pm.Model() as model:
         decay = pm.Beta("lam", 2, 2)
-        path, _ = pytensor.scan(
+        path = pytensor.scan(
             lambda last, d: last * d,
             outputs_info=pt.constant(1.0, dtype="float64"),
             non_sequences=decay,
             n_steps=5,
+            return_updates=False,
         )
         pm.Normal("y", path, 0.3, observed=y)
     x = np.linspace(1e-6, 1 - 1e-6, 20001)

@@ -79,8 +79,8 @@ class Simulator:
             if len(node.inputs) > 2:
                 graph.change_node_input(node, 2, node.inputs[2] + zero, import_missing=True)
             else:
-                tied = _Parameterless(node.op)(zero, rng=node.inputs[0], size=node.inputs[1])
-                graph.replace(node.outputs[1], tied, import_missing=True)
+                tied = _Parameterless(node.op).make_node(*node.inputs, zero)
+                graph.replace(node.outputs[1], tied.outputs[1], import_missing=True)
         outputs, inputs = vectorize(graph.outputs, {**self._given, BATCH: zero})
         return Program(inputs, outputs, [output.ndim for output in self._outputs])
 

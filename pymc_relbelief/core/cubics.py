@@ -8,6 +8,9 @@ from pymc_relbelief.core.laws import Array
 
 SUBCELLS = 8  # into which each interval between two nodes is divided
 STEPS = np.arange(SUBCELLS) / SUBCELLS
+UNEVEN = (
+    4.0  # times the width of another within its cubic; only a divided one is narrower than that
+)
 OTHERS = (np.arange(4) + np.arange(1, 4)[:, None]) % 4
 
 
@@ -65,10 +68,17 @@ def fit_cubics(nodes: Array, values: Array, usable: Array, noise: Array) -> Cubi
     # A jump in an interval far narrower than its neighbours barely shows in the differences.
     steep = slopes[1:-1] > 4 * np.maximum(slopes[2:], slopes[:-2])
     unsure = straight | np.isnan(following) | steep
+    bulges = rises / np.where(steep, 1, 2)
+    # Beside far narrower intervals a cubic magnifies their noise, and a chord may do far better.
+    uneven = widths > UNEVEN * (x[1:, :, 0] - x[:-1, :, 0]).min(axis=0)
+    if uneven.any():
+        signed = np.where(usable[1:] & usable[:-1], rises / widths, np.nan)
+        bends = np.pad(np.abs(np.diff(signed)), 1, constant_values=np.nan)
+        chords = np.fmax(bends[1:], bends[:-1]) * widths
+        better = uneven & ~unsure & (chords < np.abs(doubt).max(axis=1))
+        bulges[better], straight, unsure = chords[better], straight | better, unsure | better
     if unsure.any():
-        doubt[unsure] = (
-            rises[unsure, None] * STEPS * (1 - STEPS) / np.where(steep, 1, 2)[unsure, None]
-        )
+        doubt[unsure] = bulges[unsure, None] * STEPS * (1 - STEPS)
         near[:, straight] = interval[straight] + np.array([[0], [1], [0], [1]])
         ramps = STEPS * ~np.isnan(widths[straight, None])
         shares[:, straight] = 1 - ramps, ramps, 0 * ramps, 0 * ramps

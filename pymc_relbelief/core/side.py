@@ -25,7 +25,7 @@ from pymc_relbelief.core.counting import count
 from pymc_relbelief.core.coverage import covers, overflows
 from pymc_relbelief.core.crowd import NULL_MCSE, Crowd
 from pymc_relbelief.core.effort import BLIND_MCSE, MAX_SLACK, USABLE_MCSE, Effort
-from pymc_relbelief.core.estimates import Estimate
+from pymc_relbelief.core.estimates import REPLICATES, Estimate
 from pymc_relbelief.core.families import Families
 from pymc_relbelief.core.grid import REMOTE, Grid
 from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
@@ -127,9 +127,12 @@ class Side:
 
     @property
     def evaluations(self) -> float:
-        """How many evaluations the chosen paths take for each draw."""
+        """The evaluations of the chosen paths for each draw, as if there were the usual number."""
         pilots = filter(None, self._pilots.values())
-        return max((each.evaluations_per_draw for each in pilots), default=1.0)
+        most = max((each.evaluations_per_draw for each in pilots), default=1.0)
+        # With one coordinate, all the paths are the same and few are followed.
+        alike = len(self.law.density.continuous) == 1
+        return most * REPLICATES / self.effort.min_draws if alike else most
 
     @property
     def is_rough(self) -> bool:
