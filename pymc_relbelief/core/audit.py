@@ -18,7 +18,7 @@ WINDOWS = (1, 4, 16, 10**6)  # numbers of neighbouring cells that are counted to
 MAX_DEVIANCE = 5.0**2  # a sound estimate fails one of a few hundred counts once in 10,000
 INTEGRATION_ERROR = 0.01  # allowed for turning densities at nodes into masses
 MAX_REGION_DEVIANCE = 4.0**2  # a row has only a few regions
-OUTWARD = np.array([-1e-12, 1e-12])
+OUTWARD = np.array([-1e-12, 1e-12])  # a discrete value may differ from its name by rounding
 REGION_ERROR = 0.005  # of a region's content, from reading its ends off a grid
 UNVISITED = 0.02  # of the claimed count: a region with fewer draws is one that the chains missed
 
@@ -79,7 +79,6 @@ def hold_their_content(regions: Iterable[Region], draws: Samples) -> bool:
     for region in regions:
         if np.isnan(region.content):
             continue
-        # Discrete values may differ from their names by rounding.
         ends = region.pieces + OUTWARD * (np.abs(region.pieces) + 1e-290)
         low, high = np.fmax(ends[:, 0], -np.inf), np.fmin(ends[:, 1], np.inf)
         ranked = np.zeros(size, bool)  # an open end may reach over the next piece

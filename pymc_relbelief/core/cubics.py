@@ -8,9 +8,7 @@ from pymc_relbelief.core.laws import Array
 
 SUBCELLS = 8  # into which each interval between two nodes is divided
 STEPS = np.arange(SUBCELLS) / SUBCELLS
-UNEVEN = (
-    4.0  # times the width of another within its cubic; only a divided one is narrower than that
-)
+UNEVEN = 4.0  # times the width of another interval of its cubic, as beside one that was divided
 OTHERS = (np.arange(4) + np.arange(1, 4)[:, None]) % 4
 
 

@@ -55,9 +55,8 @@ def compare_draws(
         for layout, question in zip(layouts, questions, strict=True)
     ]
     plain = [i for i, layout in enumerate(layouts) if not layout.has_masses]
-    fits = dict(
-        zip(plain, _fit([draws[i] for i in plain], [grids[i] for i in plain], rng), strict=True)
-    )
+    fitted = _fit([draws[i] for i in plain], [grids[i] for i in plain], rng)
+    fits = dict(zip(plain, fitted, strict=True))
 
     def routes(index: int, layout: Layout) -> Iterator[Comparison]:
         rows = draws[index]
