@@ -45,11 +45,13 @@ class Table:
         if (wide := np.flatnonzero(self.high > self.low)).size:
             i = wide[np.clip(np.searchsorted(self.low[wide], x, "right") - 1, 0, len(wide) - 1)]
             known = self.known[i] & (x >= self.low[i]) & (x <= self.high[i])
-            value = self.log_rb[i]
+            value, error = self.log_rb[i], self.error[i]
             if not self.stepped:
                 value = np.interp(x, self.middle[wide], self.log_rb[wide])
+                # The value takes in a share of the neighbour's, and so of its error.
+                error = np.maximum(error, np.interp(x, self.middle[wide], self.error[wide]))
                 known &= ~np.asarray(discrete)
-            value, error = np.where(known, value, np.nan), self.error[i]
+            value = np.where(known, value, np.nan)
         for i in np.flatnonzero(self.high == self.low):
             here = np.isclose(x, self.low[i], rtol=1e-7, atol=0)
             value[here], error[here] = np.nan, self.error[i]

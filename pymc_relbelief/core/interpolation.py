@@ -26,7 +26,7 @@ NEAR_BOUND = 0.03  # of the way from a bound to the middle of the posterior
 MISFIT = 0.02, 0.03
 LUMP = 0.25  # a misfit of that density which moves the ends of regions
 SHAPE_MISFIT = 0.05  # of the posterior density, which only spreads the mass within an interval
-PLUNGE = 20.0  # nats across an interval, in which a corner may hide from every difference
+PLUNGE = 20.0  # nats across an interval, in which a corner or a mode may hide from every check
 PROMISING = 3.0  # nats below the peak from which an unknown interval may hold a higher one
 DEEP = 60.0  # and below 0, from which no plot would show what more nodes find
 WIDE = 0.15  # posterior mass; the first nodes leave at most 0.1 between them
@@ -105,7 +105,7 @@ def _failures(nodes: Nodes, cubics: Cubics, misfit: Misfit) -> tuple[Array, Arra
     rises = np.abs(nodes.rows[0, 1:] - nodes.rows[0, :-1])
     allowed = np.where(nodes.rough, MISFIT[0] / 2, MISFIT[0] + MISFIT[1] * rises)
     error = np.maximum(error, 0) - allowed
-    lost = ~nodes.paired | misfit.aliased | nodes.turns & (rises > PLUNGE)
+    lost = ~nodes.paired | misfit.aliased | nodes.rough & (rises > PLUNGE)
     # Skewed noise now and then passes for structure, which more nodes would not mend.
     return lost | (error > 0), lost | (error > 4 * noise)
 
