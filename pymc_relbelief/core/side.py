@@ -60,6 +60,7 @@ CHECK_MCSE = 0.1, 0.02  # of counts that only check an estimate: by MCMC, and by
 ROUGH_CURVE = 0.1  # the error of a fifth of the curve's bulk, from which more draws are counted
 UNCONFIRMED = 0.05  # the least error of blind paths alone, which have missed by three times this
 SLIGHT_BRANCH = 0.006  # a third of the share of the mass that the search for branches passes over
+UNSEARCHED = 0.025  # the error from modes that pulled draws miss; six times this has been seen
 CALM = 0.05  # the variance of terms that owe next to nothing to the draws
 FEW = 20  # draws near a hypothesis or beyond it, which cannot show that half is missing
 NEARLY = 0.9  # of the way there; so few draws get further if it is 3 deviations away
@@ -616,6 +617,9 @@ class Side:
             self._doubt = float(np.fmin(np.hypot(pulled.mcse[column], gap) / 1.5, UNCONFIRMED))
         if not self.covered:
             pulled = beside(pulled, estimate, [column, *grid.limit_columns])
+            # Only the branches at corners are searched for one by one.
+            if destination.branches and (self._has_spikes or not self.law.corners):
+                pulled = widened(pulled, np.full(len(pulled.log), UNSEARCHED))
         return merged(estimate, pulled, column)
 
 
