@@ -216,3 +216,29 @@ def test_a_staircase_with_thousands_of_steps():
     log_rb = np.log(mass / np.diff(norm.cdf(edges)) + 1e-300)
     check(row, "plausible_prob", mass[log_rb > 0].sum())
     check(row, "log_rb_max", log_rb.max(), 0.25)
+
+
+def test_the_other_side_of_a_square_in_a_hierarchy():
+    y, se = np.array([-1.9, -1.6, -1.4]), np.array([1.4, 1.3, 0.95])
+    with pm.Model() as model:
+        mu, tau = pm.Normal("mu"), pm.HalfNormal("tau")
+        pm.Normal("y", mu + tau * pm.Normal("z", shape=3), se, observed=y)
+    taus, mus = np.linspace(0.005, 15, 1500), np.linspace(-5, 5, 1001)
+
+    def log_joint(at):
+        """Of the data and the scale, given the mean: (means, scales)."""
+        each = norm.logpdf(y, at[:, None, None], np.hypot(se, taus[:, None]))
+        return each.sum(axis=2) + norm.logpdf(taus)
+
+    weights = np.exp(log_joint(mus)) * norm.pdf(mus)[:, None]
+    rng = np.random.default_rng(0)
+    cells = rng.choice(weights.size, 4000, p=weights.ravel() / weights.sum())
+    jitter = rng.uniform(-0.005, 0.005, (2, 4000, 1))
+    m, t = jitter + np.array([mus[cells // 1500], taus[cells % 1500]])[..., None]
+    z = rng.normal(t * (y - m) / (t**2 + se**2), se / np.hypot(t, se))
+    draws = {"mu": m.reshape(4, -1), "tau": t.reshape(4, -1), "z": z.reshape(4, -1, 3)}
+    roots = np.array([-22.2, 21.2])
+    after = special.logsumexp(log_joint(roots) + norm.logpdf(roots)[:, None])
+    exact = after - np.log(0.01 * weights.sum()) - special.logsumexp(norm.logpdf(roots))
+    row = assess(container(posterior=draws), model, {"q": (mu + 0.5) ** 2}, ref_vals=21.7**2)
+    check_log_rb(row, exact, 0.05)

@@ -14,6 +14,7 @@ SCOUTS = 256, 1024  # the fewest and the most
 FOREIGN = 6.0  # standard deviations from the known points
 NEWTON_STEPS = 4
 MAX_KEPT = 3  # coordinates that are tried as the one which a mirror image keeps
+MAX_RETURNS = 1000  # and of the others, each of which takes one evaluation
 SPREAD_DRAWS = 4000
 SPREADS = np.outer(1.25 ** np.arange(16), [1, -1]).ravel()  # to 28 times: 80 deviations out
 BRANCH_SCOUTS = 512  # among which a branch with a fiftieth of the mass is all but sure to be
@@ -151,8 +152,13 @@ def _image(law: ScalarLaw, known: Array, images: Array, mirrored: Array) -> Arra
     if not apart.any() or np.median(np.abs(law.quantity(images) - values)) > values.std():
         return known[:0]
     # Slopes that moved with the quantity follow it to the other side. A noise scale does not.
-    options = images, np.where(own | ~law.density.continuous, images, mirrored)
-    return max(options, key=lambda each: np.median(law.density.log(each)))
+    whole = np.where(own | ~law.density.continuous, images, mirrored)
+    # Nor does the scale of group effects that do, which is the one whose return gains most.
+    moved = np.abs(np.median(whole - images, axis=0)) / law.draws.scale
+    returns = np.argsort(-finite(moved))[:MAX_RETURNS, None] == np.arange(len(own))
+    trials = np.where(returns, images[0], whole[0])
+    scaled = np.where(returns[law.density.log(trials).argmax()], images, whole)
+    return max(images, whole, scaled, key=lambda each: np.median(law.density.log(each)))
 
 
 def _interacts(law: ScalarLaw, starts: Array, scouts: Array, homes: Array) -> Array:
