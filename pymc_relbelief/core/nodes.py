@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from pymc_relbelief.core.comparison import Comparison
-from pymc_relbelief.core.curve import NONE, replicates
+from pymc_relbelief.core.curve import DIP, NONE, replicates
 from pymc_relbelief.core.estimates import REPLICATES, Estimate, finite
 from pymc_relbelief.core.laws import Array
 
@@ -128,6 +128,13 @@ class Nodes:
     def turns(self) -> Array:
         """Whether the quantity does. A branch may then end anywhere, even far down a steep tail."""
         return self.each(any(each.turns) or each.corners for each in self.comparisons)
+
+    @cached_property
+    def wavy(self) -> Array:
+        """Whether log RB falls and then rises again, so that any interval may hold a summit."""
+        rises, places = np.diff(self.rows[0]) * self.paired, np.arange(len(self.paired))
+        first_fall = self.within_curves(np.minimum, np.where(rises < -DIP, places, np.inf))
+        return first_fall < self.within_curves(np.maximum, np.where(rises > DIP, places, -1))
 
     @cached_property
     def rough(self) -> Array:
