@@ -93,7 +93,7 @@ class OnPaths:
     def _panels(self, bundle: Bundle, edges: Array, focus: Array, tails: bool = False) -> Panels:
         turns = not self.paths.monotone
         # With one coordinate there are few paths, and no error but that of their quadrature.
-        tolerance = MASS_TOLERANCE / (10 if len(self.law.density.continuous) == 1 else 1)
+        tolerance = MASS_TOLERANCE / (10 if self.law.density.is_univariate else 1)
         reach = Reach(
             edges[0], edges[-1], focus[:, None], tails, edges, turns, self.grid.support,
             self.patience, self.law.corners, tolerance,
@@ -276,7 +276,7 @@ def best_pilot(
     """
     size = max(PILOT_DRAWS * (4 if law.density.cost < OVERHEAD else 1) / slack, REPLICATES)
     # With one coordinate, all the paths are the same.
-    size = REPLICATES if len(law.density.continuous) == 1 else size
+    size = REPLICATES if law.density.is_univariate else size
     order, best = law.order(), None
     for source in sources:
         if source is None:
@@ -315,11 +315,11 @@ def refine(law: ScalarLaw, pilot: Pilot, effort: Effort, give_up: float = np.inf
     per_draw = evaluations * (point_cost(law.density) + OVERHEAD) + columns * COLUMN_COST
     # A sheet is already an average over many lines.
     pooled = isinstance(pilot.source, OnPaths) and pilot.source.paths.lattice
-    fewest = REPLICATES if pooled or len(law.density.continuous) == 1 else effort.min_draws
+    fewest = REPLICATES if pooled or law.density.is_univariate else effort.min_draws
     fewest = min(fewest, max(6 * BATCH_EVALUATIONS / evaluations, PILOT_DRAWS))
     # A line that is flat in places leaves an event's other conditions to the draws.
     flat = isinstance(pilot.source, OnPaths) and pilot.source.paths.is_partly_flat
-    fewest = min(FLAT_DRAWS, len(order)) if flat and len(law.density.continuous) > 1 else fewest
+    fewest = min(FLAT_DRAWS, len(order)) if flat and not law.density.is_univariate else fewest
     affordable = max(effort.work / per_draw, fewest)
     utmost = usual = min(3 * max(affordable, fewest * effort.slack**0.5), len(order))
     if evaluations > 2 * PLAIN_EVALUATIONS or effort.turns:

@@ -35,6 +35,11 @@ class Density:
     landmarks: tuple[Array, Array] = field(default_factory=lambda: (np.zeros(0, int), np.zeros(0)))
     walled: bool = False  # whether it falls steeply at corners, which gradients do not foresee
 
+    @property
+    def is_univariate(self) -> bool:
+        """Whether there is one coordinate, so that every line is the whole space."""
+        return len(self.continuous) == 1
+
 
 @dataclass(frozen=True)
 class Draws:

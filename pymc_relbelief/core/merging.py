@@ -66,7 +66,7 @@ def denies(first: Estimate, second: Estimate) -> bool:
     return bool(first.trusted[0] and _gap(first, second)[0] > MAX_DISAGREEMENT)
 
 
-def differs(estimate: Estimate, counted: Estimate) -> Array:
+def denied_by_counts(estimate: Estimate, counted: Estimate) -> Array:
     """Mark the columns in which counts deny an estimate."""
     gap = _gap(estimate, counted)
     # Paths that found more than the counts did have missed nothing, and get no less benefit.
@@ -76,7 +76,7 @@ def differs(estimate: Estimate, counted: Estimate) -> Array:
 
 def with_counts(estimate: Estimate, counted: Estimate) -> Estimate:
     """Take counts where they are clearly better or deny the estimate; all, if they often do."""
-    both, denied = estimate.trusted & counted.trusted, differs(estimate, counted)
+    both, denied = estimate.trusted & counted.trusted, denied_by_counts(estimate, counted)
     if denied.sum() > max(MAX_DENIED * both.sum(), 2):
         denied = np.isfinite(counted.log)
     return counted.where(denied, prefer(estimate, counted))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -130,18 +131,17 @@ class Bundle:
                 nearest(self.law, self.paths.valleys, self.points(path, positions)) == path % count
             )
         frames = self.steps.reshape(-1, count, self.steps.shape[1])
-        # Frames differ only between the folds of the draws, so a few products serve them all.
-        _, firsts, kinds = np.unique(frames.sum((1, 2)), return_index=True, return_inverse=True)
-        kinds = firsts[kinds]
         (slopes, favour), done = np.zeros((2, count, len(path))), 0
         for points, (_, size) in self._chunks(path, positions[None]):
             part = slice(done, done := done + size)
             draw = path[part] // count
             if count > MAX_NUDGED:
                 gradients = self.law.quantity_gradient(points)[1]
-                for first in np.unique(kinds[draw]):
-                    alike = kinds[draw] == first
-                    slopes[:, part][:, alike] = frames[first] @ gradients[alike].T
+                # Frames differ only between the folds of the draws, so a few products serve all.
+                kinds = self._frame_sums[draw]
+                for kind in np.unique(kinds):
+                    alike = kinds == kind
+                    slopes[:, part][:, alike] = frames[draw[alike.argmax()]] @ gradients[alike].T
             else:
                 nudged = [points + NUDGE * frames[draw, j] for j in range(count)]
                 slopes[:, part] = [self.law.quantity(each) for each in nudged]
@@ -159,6 +159,11 @@ class Bundle:
         favour = np.maximum(favour, AMONG_DRAWS**2 / 2)
         weights *= np.exp(np.maximum(favour - favour.max(axis=0), -MAX_FAVOUR))
         return weights[path % count, np.arange(len(path))] / weights.sum(axis=0)
+
+    @cached_property
+    def _frame_sums(self) -> Array:
+        """For each draw, a number that tells its frame from any other."""
+        return self.steps.reshape(-1, self.paths.per_draw * self.steps.shape[1]).sum(axis=1)
 
     def landmarks(self) -> Array | None:
         """Return the positions, (k, paths), at which coordinates pass the density's landmarks."""

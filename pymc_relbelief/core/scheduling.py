@@ -84,7 +84,7 @@ def assess_elements(
         if layout:
             redraw = partial(redrawn_element, index)
             has_pole = partial(is_singular, draws[1].values, layout, question, redraw)
-            alone = len(laws[0].density.continuous) == 1
+            alone = laws[0].density.is_univariate
             problem = replace(problem, singular=has_pole(), has_pole=has_pole, by_quadrature=alone)
         problems.append(problem)
     together: dict[int, Comparison] = {}

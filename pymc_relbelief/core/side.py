@@ -32,8 +32,8 @@ from pymc_relbelief.core.laws import Array, PointFunction, ScalarLaw
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.merging import (
     beside,
+    denied_by_counts,
     denies,
-    differs,
     merged,
     outward_errors,
     prefer,
@@ -132,8 +132,7 @@ class Side:
         pilots = filter(None, self._pilots.values())
         most = max((each.evaluations_per_draw for each in pilots), default=1.0)
         # With one coordinate, all the paths are the same and few are followed.
-        alike = len(self.law.density.continuous) == 1
-        return most * REPLICATES / self.effort.min_draws if alike else most
+        return most * REPLICATES / self.effort.min_draws if self.law.density.is_univariate else most
 
     @property
     def is_rough(self) -> bool:
@@ -236,7 +235,7 @@ class Side:
         """Take counts of many draws if they are clearly better in these columns, or deny them."""
         counted = self.crowd.estimate(self.grid, columns, aim)
         # Chance denies a sound estimate now and then, but seldom again with more draws.
-        if len(columns) == 1 and differs(estimate, counted)[columns[0]]:
+        if len(columns) == 1 and denied_by_counts(estimate, counted)[columns[0]]:
             counted = self.crowd.estimate(self.grid, columns, counted.mcse[columns[0]] / 2)
         found = with_counts(estimate, counted)
         if np.all(found.log[columns] == estimate.log[columns]):
@@ -432,7 +431,7 @@ class Side:
     def _is_blind(self, column: int) -> bool:
         """Whether paths may lack mass at a hypothesis beyond the draws, and show no sign of it."""
         grid, pilot = self.grid, self._refined.get(id(self._null_source))
-        if pilot is None or len(self.law.density.continuous) == 1:
+        if pilot is None or self.law.density.is_univariate:
             return False
         if grid.bound_side and self.way != "crossing":
             return False  # rays and vanishing scales take every draw to the bound
