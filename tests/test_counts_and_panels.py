@@ -168,7 +168,8 @@ def test_nodes_are_put_at_a_logarithmic_pole_only(pole):
     rng, found = np.random.default_rng(0), []
     for _ in range(100):
         values = rng.normal(size=32_000) * (rng.normal(size=32_000) if pole else 1)
-        found.append(len(_spike(np.sort(values), values, Support())) > 0)
+        values.sort()
+        found.append(len(_spike(values, values, Support())) > 0)
     assert np.mean(found) == pytest.approx(float(pole), abs=0.02)
 
 

@@ -15,7 +15,8 @@ NORMAL = Drawn(stats.norm(), gaussian(0.3, 0.25), 0.0)
 
 def fit(posterior, prior, ref_val, support=Support()):  # noqa: B008
     """Return the fits, their edges, and the place of the reference value among those."""
-    levels = support.level(posterior.reshape(len(posterior), -1))
+    values = posterior.reshape(len(posterior), -1)
+    levels = support.level(values)
     grids = np.quantile(levels, special.ndtr(np.linspace(-3, 3, 35)), axis=1).T
     depth = {support.low: -14, support.high: 14}.get(ref_val)
     refs = grids[:, 17] + depth if depth else np.full(len(grids), support.level(ref_val))
@@ -24,7 +25,7 @@ def fit(posterior, prior, ref_val, support=Support()):  # noqa: B008
     supports, rng = [support] * len(edges), np.random.default_rng(0)
     limits = [np.sign(depth or 0)] * len(edges)
     with np.errstate(all="ignore"):
-        fits = fit_ratios(levels, 4, support.level(prior), edges, supports, limits, rng)
+        fits = fit_ratios(values, 4, prior, edges, supports, limits, rng)
     return fits, edges, list(map(np.searchsorted, edges, refs, strict=True))
 
 
@@ -96,7 +97,7 @@ def test_limits_at_both_bounds_leave_the_bulk_alone(ref_val):
         return np.logaddexp(gaussian(0, 0.2)(x), gaussian(1, 0.2)(x))
 
     case, rng = Drawn(stats.uniform(), two_ends, ref_val, UNIT), np.random.default_rng(8)
-    posterior, prior = (UNIT.level(each.reshape(40, -1)) for each in case.draw(rng, 40, 4000))
+    posterior, prior = (each.reshape(40, -1) for each in case.draw(rng, 40, 4000))
     edges = np.array([-14, *UNIT.level(np.array([0.1, 0.55, 0.9])), 14])
     limits = [{0.0: -1, 0.55: 1, 1.0: 1}[ref_val]] * 40
     with np.errstate(all="ignore"):

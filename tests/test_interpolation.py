@@ -26,7 +26,7 @@ def columns(law, edges):
 def comparison(posterior, rng, untrusted=0.0):
     """Exact columns with a little noise, of which a share is not trusted."""
     question = Question(Hypothesis(0.1, 0.1), None, (0.9,), 0.01)
-    grid = make_grid(posterior.rvs(4000, random_state=rng), Support(), question)
+    grid = make_grid(np.sort(posterior.rvs(4000, random_state=rng)), Support(), question)
     laws = []
     for law in (posterior, PRIOR):
         log = np.log(columns(law, grid.edges))

@@ -19,7 +19,7 @@ from pymc_relbelief.api.progress import progress_bar
 from pymc_relbelief.api.request import Element, Request
 from pymc_relbelief.core.belief import Belief, Question
 from pymc_relbelief.core.from_draws import guess_support
-from pymc_relbelief.core.laws import Array, Samples, robust_scale
+from pymc_relbelief.core.laws import Array, Pair, Samples, robust_scale
 from pymc_relbelief.core.layout import ROUNDING, Layout, find_layout, is_constant
 from pymc_relbelief.core.scheduling import Subject, assess_draws, assess_elements, prior_draws
 from pymc_relbelief.core.support import Support, find_supports, with_cornered_bound
@@ -188,14 +188,13 @@ class _Job:
         self, elements: list[Element], kind: str, posterior: Samples, prior: Samples
     ) -> list[Row]:
         questions = [self.request.question(element, kind) for element in elements]
+        draws = [*zip(posterior.rows(), prior.rows(), strict=True)]
         supports = [
-            Support(0.0) if self.request.distance else guess_support(after, before, question)
-            for after, before, question in zip(
-                posterior.values, prior.values, questions, strict=True
-            )
+            Support(0.0) if self.request.distance else guess_support(*pair, question)
+            for pair, question in zip(draws, questions, strict=True)
         ]
-        layouts = _layouts(elements, kind, posterior.values, prior, supports, questions)
-        beliefs = assess_draws(posterior, prior, layouts, questions, self.sampler_status, self.rng)
+        layouts = _layouts(elements, kind, draws, supports, questions)
+        beliefs = assess_draws(draws, layouts, questions, self.sampler_status, self.rng)
         return self._rows(elements, kind, layouts, questions, beliefs, prior.values.shape[1])
 
     def _from_laws(
@@ -222,8 +221,8 @@ class _Job:
                     supports[i] = with_cornered_bound(supports[i], prior.element(i), point.low)
         if self.request.distance:
             supports = [replace(support, low=max(support.low, 0.0)) for support in supports]
-        before = Samples(prior.values.T, prior.draws.chains)
-        layouts = _layouts(elements, measured, posterior.values.T, before, supports, questions)
+        after, before = (Samples(law.values.T, law.draws.chains).rows() for law in laws)
+        layouts = _layouts(elements, measured, zip(after, before, strict=True), supports, questions)
         subject = Subject(
             posterior,
             prior,
@@ -268,21 +267,18 @@ class _Job:
 def _layouts(
     elements: list[Element],
     kind: str,
-    posterior: Array,
-    prior: Samples,
+    draws: Iterable[Pair],
     supports: list[Support],
     questions: list[Question],
 ) -> list[Layout | None]:
-    """Classify each element, whose draws are one row. A constant one gets None, unless all are."""
+    """Classify each element by its draws. A constant one gets None, unless all are."""
     layouts: list[Layout | None] = []
-    for i, element in enumerate(elements):
-        after, before = (np.ascontiguousarray(each[i]) for each in (posterior, prior.values))
+    for i, (element, (after, before)) in enumerate(zip(elements, draws, strict=True)):
         with _naming(element.label):
             if kind == "boolean" or not is_constant(after, before):
-                layout = find_layout(after, before, prior.chains, kind, supports[i], questions[i])
-                layouts.append(layout)
+                layouts.append(find_layout(after, before, kind, supports[i], questions[i]))
             elif any(layouts) or i < len(elements) - 1:
                 layouts.append(None)
             else:
-                raise ValueError(f"it is constant, always {before[0]:g}")
+                raise ValueError(f"it is constant, always {before.values[0]:g}")
     return layouts

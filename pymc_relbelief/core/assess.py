@@ -44,8 +44,9 @@ def assess(
     `grounds` and `crowds` hold the posterior, then the prior. `non_centred` offers one of them, 0
     or 1, in coordinates in which a scale can reach zero.
     """
-    widen, extra, sizes = np.ones(2), np.zeros(0), (_size(grounds[0][0]), _size(grounds[1][0]))
+    widen, extra = np.ones(2), np.zeros(0)
     grid = layout.grid(question)
+    sizes = _size(grounds[0][0], grid), _size(grounds[1][0], grid)
 
     def side(which: int, ground: Ground, prior: Side | None = None) -> Side:
         at_bound = (non_centred(which) or ground) if grid.bound_side else ground
@@ -140,8 +141,9 @@ def assess(
     return comparison
 
 
-def _size(law: ScalarLaw) -> float:
-    return effective_size(law.values, law.draws.chains)
+def _size(law: ScalarLaw, grid: Grid) -> float:
+    """Return the effective number of draws, which only the bounds on a set's mass need."""
+    return np.nan if grid.null_cells is None else effective_size(law.values, law.draws.chains)
 
 
 def _open_sides(found: Conclusions, comparison: Comparison) -> tuple[bool, bool]:

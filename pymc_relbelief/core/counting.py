@@ -13,6 +13,7 @@ from pymc_relbelief.core.estimates import (
     REPLICATES,
     Estimate,
     batch_ends,
+    finite,
     sharper_error,
 )
 from pymc_relbelief.core.grid import Grid
@@ -34,7 +35,7 @@ def count(values: Array, chains: int, grid: Grid) -> Estimate:
     total = counts.sum(axis=0)
     shares = counts / counts.sum(axis=1, where=np.arange(len(total)) < width, keepdims=True)
     mean = total / len(values)
-    noise = np.nan_to_num((shares / mean - 1) / np.sqrt(REPLICATES - 1))
+    noise = finite((shares / mean - 1) / np.sqrt(REPLICATES - 1))
     binomial = np.sqrt((1 - mean + 1 / len(values)) / total)
     mcse = np.maximum(np.sqrt(np.mean(noise**2, axis=0)), binomial) if chains else binomial
     if grid.null_cells is not None and chains:

@@ -71,7 +71,7 @@ def fit_cubics(nodes: Array, values: Array, usable: Array, noise: Array) -> Cubi
     uneven = widths > UNEVEN * (x[1:, :, 0] - x[:-1, :, 0]).min(axis=0)
     if uneven.any():
         signed = np.where(usable[1:] & usable[:-1], rises / widths, np.nan)
-        bends = np.pad(np.abs(np.diff(signed)), 1, constant_values=np.nan)
+        bends = np.concatenate([[np.nan], np.abs(signed[1:] - signed[:-1]), [np.nan]])
         chords = np.fmax(bends[1:], bends[:-1]) * widths
         better = uneven & ~unsure & (chords < np.abs(doubt).max(axis=1))
         bulges[better], straight, unsure = chords[better], straight | better, unsure | better

@@ -20,9 +20,11 @@ def convergence(values: Array, chains: int) -> str:
     low, middle, high = np.sort(values[::16])[np.array([1, 4, 7]) * len(values) // 128]
     scores = values.clip(low, high) - float(middle)
     scores /= high - low
-    pair = np.array([scores, np.abs(scores)]).T
-    variances = scores @ scores / len(scores) - (pair.sum(axis=0) / len(scores)) ** 2
-    if (6 * MIN_ESS * mean_square(batch_noise(pair)) < variances).all():
+    square = scores @ scores / len(scores)
+    if all(
+        6 * MIN_ESS * mean_square(batch_noise(each)) < square - (each.sum() / len(each)) ** 2
+        for each in (scores, np.abs(scores))
+    ):
         return "ok"
     if values.min() == values.max():
         return "ok"

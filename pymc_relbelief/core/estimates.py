@@ -24,7 +24,7 @@ def finite(values: Array) -> Array:
 
 def mean_square(noise: Array) -> Array:
     """Return the variance that replicates, one a row, stand for."""
-    return np.einsum("r...,r...->...", noise, noise) / len(noise)
+    return np.vecdot(noise.T, noise.T).T / len(noise)
 
 
 @dataclass(frozen=True, slots=True)
@@ -258,7 +258,9 @@ def with_control(
 def batch_noise(values: Array) -> Array:
     """Return replicates of the error of the column means, from consecutive batches."""
     starts, weights = _batches(len(values))
-    return weights @ np.add.reduceat(values, starts, axis=0)
+    if len(values) % REPLICATES:
+        return weights @ np.add.reduceat(values, starts, axis=0)
+    return weights @ values.reshape(REPLICATES, -1, *values.shape[1:]).sum(axis=1)  # far faster
 
 
 def batch_ends(count: int) -> Array:

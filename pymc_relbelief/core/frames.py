@@ -94,7 +94,7 @@ class Survey:
         # A slope that is smooth passes near zero at a few points.
         flat, turning = np.any(sizes == 0) or faint.mean() > 0.01, np.mean(rising & falling)
         usable = bool(not flat and turning < FEW_TURN)
-        if not np.any(paths.rate):
+        if paths.is_straight:
             self.turns |= not usable
             self.varies |= bool(rising.any() and falling.any())
         return replace(paths, monotone=not (flat or turning or self._folds(bundle)), usable=usable)

@@ -11,26 +11,24 @@ from pymc_relbelief.core.counting import count
 from pymc_relbelief.core.estimates import MIN_EFFECTIVE_TERMS, Estimate
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.interpolation import interpolate
-from pymc_relbelief.core.laws import Array, Samples
+from pymc_relbelief.core.laws import Array, Pair, Samples
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.merging import with_counts
 from pymc_relbelief.core.ratio_fit import RatioFit, fit_ratios
 from pymc_relbelief.core.regridding import on_finer_grids
 from pymc_relbelief.core.support import Support
 
-type Pair = tuple[Samples, Samples]  # one quantity's draws: of the posterior, then the prior
-
 # Draws whose span gives a density, to one over their root. Autocorrelation may double that error.
-NEAREST = np.array([25, 100])
+NEAREST = 25, 100
 
 
-def guess_support(posterior: Array, prior: Array, question: Question) -> Support:
+def guess_support(posterior: Samples, prior: Samples, question: Question) -> Support:
     """Take 0, 1, -1 or the reference value as a bound where the draws crowd up to it."""
-    ordered = np.sort(prior[:: max(len(prior) // 1000, 1)])
+    ordered = prior.ordered
     point = question.hypothesis and question.hypothesis.is_point
     candidates = [question.hypothesis.low] if question.hypothesis and point else []
     bounds = []
-    ends = min(prior.min(), posterior.min()), max(prior.max(), posterior.max())
+    ends = min(ordered[0], posterior.ordered[0]), max(ordered[-1], posterior.ordered[-1])
     for side, decile in ((-1, ordered[len(ordered) // 10]), (1, ordered[-1 - len(ordered) // 10])):
         extreme = side * ends[side > 0]
         tail = extreme - side * decile
@@ -114,49 +112,44 @@ def _misfits(estimates: Sequence[Estimate], rows: Pair, grid: Grid) -> bool:
     """Whether the draws nearest to a point hypothesis show a spike or a dip that the fit lacks."""
     if grid.bound_side or not len(grid.limit_columns) or len(grid.item_columns):
         return False
-    (column,), misfits = grid.limit_columns, []
-    for estimate, row in zip(estimates, rows, strict=False):
-        place = row.ordered.searchsorted(grid.support.value(grid.focus[0]))
+    (column,), (level,), misfit = grid.limit_columns, grid.focus, np.zeros(len(NEAREST))
+    value, room = grid.support.value(level), (grid.bulk[1] - grid.bulk[0]) / 8
+    for sign, estimate, row in zip((1, -1), estimates, rows, strict=False):
+        place = row.ordered.searchsorted(value)
         nearest = row.ordered[max(place - NEAREST[-1] - 1, 0) : place + NEAREST[-1] + 1]
-        gaps = np.abs(grid.support.level(nearest) - grid.focus[0])
-        ranks = np.minimum(NEAREST, len(gaps) - 1)
-        widths = 2 * np.sort(gaps)[ranks]
-        misfit = np.log(ranks / len(row.values) / widths) - estimate.log[column]
-        # A wide window, in a tail, says nothing of the density at its middle.
-        misfits.append(np.where(widths < (grid.bulk[1] - grid.bulk[0]) / 8, misfit, 0))
+        gaps = np.abs(grid.support.level(nearest) - level)
+        gaps.sort()
+        for i, wanted in enumerate(NEAREST):
+            rank = min(wanted, len(gaps) - 1)
+            # A wide window, in a tail, says nothing of the density at its middle.
+            if (width := 2 * gaps[rank]) < room:
+                misfit[i] += sign * (np.log(rank / len(row.values) / width) - estimate.log[column])
     # A pole that both laws share leaves their ratio smooth.
-    return bool(np.any(np.abs(np.subtract(*misfits)) > 10 / np.sqrt(NEAREST)))
+    return bool((misfit**2 * NEAREST > 10**2).any())
 
 
 def _fit(draws: Sequence[Pair], grids: Sequence[Grid], rng: np.random.Generator) -> list[RatioFit]:
     if not grids:
         return []
     supports = [grid.support for grid in grids]
-    after, before = (
-        np.stack([support.level(each.values) for support, each in zip(supports, law, strict=True)])
-        for law in zip(*draws, strict=True)
-    )
+    after, before = ([each.values for each in law] for law in zip(*draws, strict=True))
     edges, limits = [grid.edges for grid in grids], [grid.bound_side for grid in grids]
     return fit_ratios(after, draws[0][0].chains, before, edges, supports, limits, rng)
 
 
 def _columns(fit: RatioFit, grid: Grid, rows: Pair) -> tuple[Estimate, Estimate, Estimate]:
     """Arrange a fit as the grid's columns: of the posterior, the prior and their ratio."""
-
-    def columns(cells: Estimate, density: Estimate, row: Samples) -> Estimate:
-        sets = cells.sums(grid.null_groups[:, : grid.cells])
-        if len(sets.log):  # smoothing helps only a narrow set
-            sets = with_counts(sets, count(row.values, row.chains, grid)[grid.null_columns])
-        return Estimate.join([cells, density, sets])
-
-    after = columns(fit.posterior_cells, fit.posterior_density, rows[0])
-    before = columns(fit.prior_cells, fit.posterior_density.over(fit.log_rb), rows[1])
-    ratio = after.over(before)
-    return (
-        after,
-        before,
-        Estimate.join([ratio[: grid.cells], fit.log_rb, ratio[2 * grid.cells - 1 :]]),
-    )
+    cells = fit.posterior_cells, fit.prior_cells
+    after = [cells[0], fit.posterior_density]
+    before = [cells[1], fit.posterior_density.over(fit.log_rb)]
+    ratio = [cells[0].over(cells[1]), fit.log_rb]
+    if grid.null_cells is not None:
+        for parts, row in zip((after, before), rows, strict=True):
+            counted = count(row.values, row.chains, grid)[grid.null_columns]
+            # Smoothing helps only a narrow set.
+            parts.append(with_counts(parts[0].sums(grid.null_groups[:, : grid.cells]), counted))
+        ratio.append(after[-1].over(before[-1]))
+    return Estimate.join(after), Estimate.join(before), Estimate.join(ratio)
 
 
 def _with_continuous_part(

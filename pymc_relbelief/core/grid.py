@@ -17,6 +17,7 @@ from pymc_relbelief.core.support import Support
 QUANTILES = special.ndtr(np.arange(-2.75, 2.8, 0.25))
 OVERHANG = np.array([0.6, 1.4, 2.5])  # standard deviations beyond the outermost quantile
 VALLEY = np.array([0.04, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.96])  # shares of a gap
+HEAVY_TAIL = np.array([0.3, 0.7])
 GRADING = np.array([-3, -1, -0.3, -0.1, 0.1, 0.3, 1, 3])  # nodes around a far reference value
 PROBE_DEPTHS = np.array([6.0, 9.0, 12.0])  # levels from the posterior median towards a bound
 MAX_DELTA_CELLS = 600
@@ -188,14 +189,14 @@ def make_grid(
     narrow_cell: bool = True,
     extra_nodes: Array | None = None,
 ) -> Grid:
-    """Lay a grid over the continuous posterior `values`, the `atoms` and the hypothesis.
+    """Lay a grid over the posterior's sorted continuous `values`, the `atoms` and the hypothesis.
 
     A point hypothesis is a cell a millionth of a standard deviation wide. That gives the limit
     which defines RB even where the densities jump or are infinite.
     """
     atoms = np.zeros(0) if atoms is None else atoms
     hypothesis = null_set(question)
-    levels = np.sort(support.level(values))
+    levels = support.level(values)
     nodes, spread = _nodes(levels, widen) if len(levels) else (np.zeros(0), 1.0)
     core = levels if len(levels) else atoms
     bulk = float(core[len(core) // 40]), float(core[-1 - len(core) // 40])
@@ -255,7 +256,7 @@ def make_grid(
     if item_half_width:
         edges, nodes, own_edge = np.unique(fixed), nodes[:0], own_edge[:0]
     else:
-        edges = np.unique(np.concatenate([fixed, nodes[own_edge]]))
+        edges = np.union1d(fixed, nodes[own_edge]) if len(fixed) else nodes
     node_columns = np.searchsorted(edges, nodes) + own_edge * (len(edges) + 1)
 
     null_cells, limit_columns = None, _nothing()
@@ -302,18 +303,13 @@ def _nodes(levels: Array, widen: tuple[float, float]) -> tuple[Array, float]:
     steps = np.maximum([nodes[4] - nodes[0], nodes[-1] - nodes[-5]], 0.05 * spread)
     outer = [nodes[0] - steps[0] * overhangs[0], nodes[-1] + steps[1] * overhangs[1]]
     # Fill the gaps between modes, and less densely those of a heavy tail, which only grow.
-    gaps = np.diff(nodes)
+    gaps = nodes[1:] - nodes[:-1]
     wide = gaps > 3.5 * np.sort(gaps)[len(gaps) // 2]
-    between = gaps > np.maximum(
-        np.minimum.accumulate(gaps), np.minimum.accumulate(gaps[::-1])[::-1]
-    )
-    fill = np.concatenate(
-        [
-            (nodes[:-1][chosen, None] + gaps[chosen, None] * shares).ravel()
-            for chosen, shares in ((wide & between, VALLEY), (wide & ~between, [0.3, 0.7]))
-        ]
-    )
-    nodes = np.sort(np.concatenate([nodes, *outer, fill, levels[[0, -1]]]))
+    fill = []
+    for i in wide.nonzero()[0]:
+        between = gaps[i] > max(gaps[: i + 1].min(), gaps[i:].min())
+        fill.append(nodes[i] + gaps[i] * (VALLEY if between else HEAVY_TAIL))
+    nodes = np.sort(np.concatenate([nodes, *outer, *fill, levels[:1], levels[-1:]]))
     return nodes[np.append(True, nodes[1:] - nodes[:-1] > 1e-3 * spread)], spread
 
 

@@ -1,6 +1,6 @@
 """What the core knows of a model: densities, draws and quantities on a flat space."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -84,8 +84,15 @@ class Samples:
 
     @cached_property
     def ordered(self) -> Array:
-        """The values, sorted."""
+        """The values, sorted, with any NaN last."""
         return np.sort(self.values)
+
+    def rows(self) -> Iterator[Samples]:
+        """Yield the draws of each quantity by itself."""
+        return (Samples(np.ascontiguousarray(row), self.chains) for row in self.values)
+
+
+type Pair = tuple[Samples, Samples]  # one quantity's draws: of the posterior, then the prior
 
 
 @dataclass(frozen=True)
@@ -135,7 +142,8 @@ class ScalarLaw:
     @cached_property
     def middle_values(self) -> Array:
         """The median of the quantity, with the values a standard deviation below and above it."""
-        return np.quantile(self.values[:: 1 + len(self.values) // 8000], [0.16, 0.5, 0.84])
+        ordered = np.sort(self.values[:: 1 + len(self.values) // 8000])
+        return ordered[(np.array([0.16, 0.5, 0.84]) * len(ordered)).astype(int)].astype(float)
 
     def with_draws(self, draws: Draws) -> ScalarLaw:
         """Return the law with other draws, and the quantity at those."""
@@ -158,9 +166,9 @@ class ScalarLaw:
             slopes = self.quantity_gradient(points)[1]
         else:
             nudges = 1e-5 * points.std(axis=0) + 1e-11 * np.abs(points).mean(axis=0) + 1e-13
-            moved = points[:, None] + np.vstack(
-                [np.diag(nudges * self.density.continuous), 0 * nudges]
-            )
+            moved = np.repeat(points[:, None], dimension + 1, axis=1).astype(float, copy=False)
+            axes = np.arange(dimension)
+            moved[:, axes, axes] += nudges * self.density.continuous
             values = self.quantity(moved.reshape(-1, dimension)).reshape(count, -1)
             changes = values[:, :-1] - values[:, -1:]
             slopes = changes / nudges * (np.abs(changes) > 1e-14 * np.abs(values[:, -1:]))

@@ -7,7 +7,7 @@ import numpy as np
 from pymc_relbelief.core.belief import Question
 from pymc_relbelief.core.estimates import Estimate
 from pymc_relbelief.core.grid import Grid, event_grid, make_grid, null_set
-from pymc_relbelief.core.laws import Array
+from pymc_relbelief.core.laws import Array, Samples
 from pymc_relbelief.core.support import Support
 
 MAX_ATOMS = 2000
@@ -27,7 +27,7 @@ class Layout:
 
     support: Support
     atoms: Array
-    continuous: Array  # posterior draws that are on no atom
+    continuous: Array  # posterior draws that are on no atom, sorted
     is_event: bool = False  # the quantity is a margin, positive where the event holds
     spike: Array = field(default_factory=lambda: np.zeros(0))  # levels about one of the prior
 
@@ -57,34 +57,31 @@ class Layout:
         )
 
 
-def is_constant(posterior: Array, prior: Array) -> bool:
+def is_constant(posterior: Samples, prior: Samples) -> bool:
     """Whether all the draws have one value, up to rounding."""
-    ends = np.array([posterior.min(), posterior.max(), prior.min(), prior.max()])
-    return bool(np.ptp(ends) <= ROUNDING * np.abs(ends).max() < np.inf)
+    low = np.minimum(posterior.ordered[0], prior.ordered[0])
+    high = np.maximum(posterior.ordered[-1], prior.ordered[-1])
+    return bool(high - low <= ROUNDING * max(-low, high) < np.inf)
 
 
 def find_layout(
-    posterior: Array,
-    prior: Array,
-    prior_chains: int,
-    kind: str,
-    support: Support,
-    question: Question,
+    after: Samples, before: Samples, kind: str, support: Support, question: Question
 ) -> Layout:
     """Classify a quantity whose type is "continuous", "discrete", "boolean" or "margin"."""
+    posterior, prior = after.ordered, before.ordered
     _check_rounding(posterior, prior, kind, question)
     for name, values in (("posterior", posterior), ("prior", prior)):
-        if np.isnan(values).any():
+        if np.isnan(values[-1]):
             raise ValueError(f"it is NaN at some of the {name} draws")
-    if not np.isfinite(posterior).all():
+    if np.isinf(posterior[0]) or np.isinf(posterior[-1]):
         raise ValueError("it is infinite at some of the posterior draws")
     if kind == "margin":
         return Layout(Support(), np.zeros(0), posterior, is_event=True)
-    if posterior.min() < support.low or posterior.max() > support.high:
+    if posterior[0] < support.low or posterior[-1] > support.high:
         support = Support()  # the search for its bounds stopped short
     support = _snapped(support, question, posterior)
     if kind == "continuous":
-        ordered = _sorted_moves(prior, prior_chains)
+        ordered = _sorted_moves(before)
         atoms, loose = _find_atoms(ordered, posterior)
         if not len(atoms):
             support = _walled(support, question, ordered, posterior)
@@ -95,7 +92,7 @@ def find_layout(
         if len(np.unique(pooled)) > max(len(atoms), 20) or loose > 0.2:
             # A log or a logit would put an atom on a bound at infinity.
             _check_reference(question, support)
-            rest = rest if len(np.unique(rest)) > 50 else pooled
+            rest = rest if len(np.unique(rest)) > 50 else np.sort(pooled)
             return Layout(Support(), _merge(atoms), rest)
     return Layout(Support(), _discrete_values(posterior, prior, kind, question), np.zeros(0))
 
@@ -128,7 +125,7 @@ def _snapped(support: Support, question: Question, posterior: Array) -> Support:
     value = question.hypothesis.low
     for side, name in ((-1, "low"), (1, "high")):
         gap = side * (value - support.bound(side))
-        if -ROUNDING * abs(value) <= gap < NEAR_BOUND * np.ptp(posterior):
+        if -ROUNDING * abs(value) <= gap < NEAR_BOUND * (posterior[-1] - posterior[0]):
             return replace(support, **{name: value})
     return support
 
@@ -148,12 +145,13 @@ def _walled(support: Support, question: Question, prior: Array, posterior: Array
     return support
 
 
-def _sorted_moves(prior: Array, chains: int) -> Array:
+def _sorted_moves(prior: Samples) -> Array:
     """Sort the prior's draws. A rejected move repeats a value without making it an atom."""
-    if chains:
-        moved = np.r_[True, prior[1:] != prior[:-1]]
-        prior = prior[moved] if moved.sum() > chains else prior
-    return np.sort(prior)
+    if prior.chains:
+        moved = np.r_[True, prior.values[1:] != prior.values[:-1]]
+        if moved.sum() > prior.chains:
+            return np.sort(prior.values[moved])
+    return prior.ordered
 
 
 def _spike(ordered: Array, posterior: Array, support: Support) -> Array:
@@ -172,7 +170,7 @@ def _spike(ordered: Array, posterior: Array, support: Support) -> Array:
     spacings = [(levels[last] - levels[first]) / (last - first) for first, last in flanks]
     if all(2 * s < sharp * (nodes[4] - nodes[2]) for s, sharp in zip(spacings, SHARP, strict=True)):
         return np.zeros(0)
-    low, high = support.level(np.array([posterior.min(), posterior.max()]))
+    low, high = support.level(posterior[[0, -1]])
     return nodes[(nodes > low) & (nodes < high)]
 
 

@@ -53,7 +53,11 @@ class Panels:
     error: Array  # of the interpolated log density
 
     def __getitem__(self, index: Array | slice) -> Panels:
-        return Panels(*(getattr(self, each.name)[..., index] for each in fields(self)))
+        columns = [getattr(self, each.name) for each in fields(self)]
+        if isinstance(index, slice):
+            return Panels(*(each[..., index] for each in columns))
+        chosen = index.nonzero()[0] if index.dtype == bool else index
+        return Panels(*(each.take(chosen, axis=-1) for each in columns))
 
     @classmethod
     def join(cls, parts: Sequence[Panels]) -> Panels:
@@ -182,10 +186,9 @@ def fit_panels(
         split |= rough & (splits < MAX_MASS_SPLITS)
         split &= np.isfinite(top) & (budget > 0) & (step < MAX_GROWTH + MAX_MASS_SPLITS)
 
-        keep = ~split & np.isfinite(top)
-        accepted.append(
-            _finish(*(each[..., keep] for each in (path, middle, half, log_density, level, drawn)))
-        )
+        (keep,) = (~split & np.isfinite(top)).nonzero()
+        columns = path, middle, half, log_density, level, drawn
+        accepted.append(_finish(*(each.take(keep, axis=-1) for each in columns)))
 
         ends = np.flatnonzero(outward) if step < MAX_GROWTH else np.zeros(0, dtype=int)
         last, inner = np.where(outward[ends] > 0, [[-1], [-3]], [[0], [2]])
@@ -288,7 +291,7 @@ def _spike(probe: Array, peak: Array, summit: Array) -> Array:
 def _fit_error(values: Array) -> Array:
     """Estimate the interpolation error from the last two Chebyshev coefficients."""
     last = np.abs(TO_CHEBYSHEV[-2:] @ values)
-    return np.nan_to_num(0.1 * last[0] + last[1], nan=np.inf, posinf=np.inf)
+    return np.fmin(0.1 * last[0] + last[1], np.inf)
 
 
 def _kink_error(size: Array) -> Array:

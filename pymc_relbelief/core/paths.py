@@ -48,6 +48,11 @@ class Paths:
     # For a sheet: points -> the origins of `per_draw` lines for each, which pool their mass.
     lattice: PointFunction | None = None
 
+    @cached_property
+    def is_straight(self) -> bool:
+        """Whether these are lines, at a steady speed."""
+        return not np.any(self.rate)
+
     @property
     def is_frame(self) -> bool:
         """Whether several lines through each draw share the space among them."""
@@ -61,7 +66,7 @@ class Paths:
     def moves(self, positions: Array) -> Array:
         """Return the multiples of the step that lead to these positions, along a new last axis."""
         times = positions[..., None]
-        if not np.any(self.rate):
+        if self.is_straight:
             return times
         rate = np.where(self.rate, self.rate, 1e-100)
         return np.expm1(rate * times) / rate

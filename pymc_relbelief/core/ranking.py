@@ -41,7 +41,7 @@ class Ranking:
         order = np.argsort(self.low[0] + self.rise[0] / 2)
         rank = np.searchsorted(np.cumsum(self.mass[0, order]), 1 - content)
         nearby = order[max(rank - 4, 0) : rank + 5]
-        levels = np.sort(np.append(self.low[0, nearby], (self.low[0] + self.rise[0])[nearby]))
+        levels = np.sort(np.append(self.low[0, nearby], self.low[0, nearby] + self.rise[0, nearby]))
         # Each level twice: with and without an atom that lies on it.
         levels = levels[np.append(True, levels[1:] > levels[:-1] + 2 * TIE)]
         levels = (levels[:, None] + [-2 * TIE, 0]).ravel()

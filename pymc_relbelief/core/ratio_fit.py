@@ -53,26 +53,29 @@ class RatioFit:
 
 
 def fit_ratios(
-    posterior: Array,
+    posterior: Sequence[Array],
     chains: int,
-    prior: Array,
+    prior: Sequence[Array],
     edges: Sequence[Array],
     supports: Sequence[Support],
     limits: Sequence[int],
     rng: np.random.Generator,
 ) -> list[RatioFit]:
-    """Fit each row of the levels `posterior` and `prior`, which hold chain after chain.
+    """Fit each row of the values `posterior` and `prior`, which hold chain after chain.
 
     A row's entry in `limits` is -1 or 1 for the limit of RB at that bound, and else 0.
     """
-    step = max(1, CHUNK_DRAWS // (posterior.shape[1] + prior.shape[1]))
+    step = max(1, CHUNK_DRAWS // (len(posterior[0]) + len(prior[0])))
 
     def fit_rows(rows: Sequence[int], side: int) -> Iterator[RatioFit]:
         for start in range(0, len(rows), step):
             part = list(rows[start : start + step])
-            samples = Sample.sort(posterior[part]), Sample.sort(prior[part])
+            after, before = (
+                Sample.sort(np.array([supports[row].level(law[row]) for row in part]))
+                for law in (posterior, prior)
+            )
             chosen = [edges[row] for row in part], [supports[row] for row in part]
-            yield from _fit(*samples, *chosen, side, chains, rng)
+            yield from _fit(after, before, *chosen, side, chains, rng)
 
     fits = list(fit_rows(range(len(posterior)), 0))
     for side, end in ((-1, 0), (1, -1)):

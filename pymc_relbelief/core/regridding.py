@@ -28,7 +28,7 @@ def on_finer_grids(compare: Callable[[Array], Comparison], layout: Layout) -> Co
 
 def divided(intervals: Array, layout: Layout) -> Array:
     """Return new nodes for intervals: evenly spaced, and among the draws if they crowd."""
-    nodes, levels = [np.zeros(0)], np.sort(layout.support.level(layout.continuous))
+    nodes, levels = [np.zeros(0)], layout.support.level(layout.continuous)
     for low, high in intervals:
         inside = levels[levels.searchsorted(low, "right") : levels.searchsorted(high)]
         nodes.append(low + (high - low) * NEW_NODES)

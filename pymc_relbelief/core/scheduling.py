@@ -14,7 +14,7 @@ from pymc_relbelief.core.comparison import Comparison
 from pymc_relbelief.core.crowd import Crowd, compare_counts
 from pymc_relbelief.core.effort import MAX_SLACK, Effort
 from pymc_relbelief.core.from_draws import compare_draws
-from pymc_relbelief.core.laws import Law, Samples, ScalarLaw
+from pymc_relbelief.core.laws import Law, Pair, Samples, ScalarLaw
 from pymc_relbelief.core.layout import Layout
 from pymc_relbelief.core.many import compare_many
 from pymc_relbelief.core.pipeline import AT_ONCE, POOR_MCSE, Problem, settle
@@ -131,17 +131,16 @@ def assess_elements(
 
 
 def assess_draws(
-    posterior: Samples,
-    prior: Samples,
+    draws: Sequence[Pair],
     layouts: Sequence[Layout | None],
     questions: Sequence[Question],
     fit_status: str,
     rng: np.random.Generator,
 ) -> Iterator[Belief]:
-    """Assess quantities, one a row of the samples, that have no density to evaluate."""
+    """Assess quantities that have no density to evaluate."""
 
     def problem(index: int, layout: Layout | None) -> Problem:
-        after, before = (replace(each, values=each.values[index]) for each in (posterior, prior))
+        after, before = draws[index]
         singular = bool(layout and looks_singular(before, layout, questions[index]))
         # A finer grid does not make the evidence any more precise.
         return Problem(

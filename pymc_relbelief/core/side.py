@@ -114,7 +114,7 @@ class Side:
         """The error above which draws are pulled. Their bridges are less exact in a wide model."""
         dimension = len(self.law.density.continuous)
         turns = self.families.survey.turns  # pulled draws may then fall into several modes
-        return self.effort.poor_mcse * float(np.clip(dimension / 50, 1.3 if turns else 1, 1.6))
+        return self.effort.poor_mcse * min(max(dimension / 50, 1.3 if turns else 1), 1.6)
 
     @property
     def _hopeless(self) -> float:
@@ -368,11 +368,10 @@ class Side:
         if grid.bound_side:
             assert self.way is not None
             level, law = grid.focus[-1], families.law_for(self.way)
-            destination, plain = self._towards_bound(column), estimate
+            plain = estimate
             sources: Callable = partial(families.to_bound, self.way)
         else:
             level, law = grid.nearest(column, self._levels), self.law
-            destination = _towards(*grid.intervals(column), column, self._levels)
             sources = self._pulled_sources
             if grid.null_cells is None:
                 estimate = self._with_own_paths(estimate)
@@ -393,7 +392,7 @@ class Side:
             self.covered = True
         else:
             audit = partial(self._covers, level) if remote else None
-            pulled = self._pull(law, estimate, destination, sources, audit)
+            pulled = self._pull(law, estimate, self._destination(column), sources, audit)
             estimate = self._checked_pull(pulled, estimate, level, column)
         if remote and self.prior and self._may_branch and not grid.bound_side:
             estimate = widened(estimate, outward_errors(estimate, grid, level))
@@ -532,7 +531,9 @@ class Side:
         own = np.isin(np.arange(len(estimate.log)), self.grid.null_columns)
         return merged(estimate, self._refine(pilot).where(own, estimate), column)
 
-    def _towards_bound(self, column: int) -> Destination:
+    def _destination(self, column: int) -> Destination:
+        if not self.grid.bound_side:
+            return _towards(*self.grid.intervals(column), column, self._levels)
         law = self.families.bound_law
         valleys = [] if self.way == "vanishing" else self.families.valleys
         power = 2 / valleys[0].degree if valleys else 2.0 if self.way == "crossing" else 1.0

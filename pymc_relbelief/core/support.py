@@ -58,7 +58,7 @@ class Support:
 def _log_gap(gap: Array, bound: float) -> Array:
     """Take the log. A value that has rounded onto its bound lies just past those that have not."""
     least = max(math.ulp(bound) / 4, 5e-324)
-    return np.log(gap.clip(least, np.inf)).clip(-LEVEL_LIMIT, LEVEL_LIMIT)
+    return np.minimum(np.log(np.maximum(gap, least)), LEVEL_LIMIT)
 
 
 def find_supports(prior: Law, rng: np.random.Generator) -> list[Support]:
