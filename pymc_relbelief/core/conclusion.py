@@ -125,7 +125,10 @@ def _conclude(comparison: Comparison, question: Question, fine: FineCurve | None
         *strength,
         *estimate,
         min(max(float(plausible[0]), 0.0), 1.0),
-        math.hypot(spread(plausible), unresolved.sum() / 2 + 1e-10, shifted),
+        max(
+            math.hypot(spread(plausible), unresolved.sum() / 2 + 1e-10, shifted),
+            fine.undecided if fine else 0,
+        ),
     )
     return replace(
         found,

@@ -45,6 +45,12 @@ class FineCurve:
         crossing = sum(mass for low, high, mass in self._stretches if low < threshold < high)
         return float(max(self.mass[0, 1:-1] @ close / 2, crossing / 8))
 
+    @property
+    def undecided(self) -> float:
+        """The least error of the mass where RB is above 1. It may run along 1 for a long way."""
+        scores, mass = self.log_rb[0, 1:] / self.mcse[1:], self.mass[0, 1:-1] * self.known[1:]
+        return float(max(mass @ (np.abs(scores - side) < 1.75) for side in (-1.75, 1.75)) / 4.5)
+
     @cached_property
     def _stretches(self) -> list[tuple[float, float, float]]:
         """For each stretch where log RB is not known: the range that it may have, and the mass."""

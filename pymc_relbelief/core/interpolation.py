@@ -105,7 +105,9 @@ def _failures(nodes: Nodes, cubics: Cubics, misfit: Misfit) -> tuple[Array, Arra
     rises = np.abs(nodes.rows[0, 1:] - nodes.rows[0, :-1])
     allowed = np.where(nodes.rough, MISFIT[0] / 2, MISFIT[0] + MISFIT[1] * rises)
     error = np.maximum(error, 0) - allowed
-    lost = ~nodes.paired | misfit.aliased | (nodes.turns | nodes.wavy) & (rises > PLUNGE)
+    lost = ~nodes.paired | misfit.aliased | nodes.turns & (rises > PLUNGE)
+    # Where the density plunges, the masses tell nothing of a wave.
+    lost |= nodes.wavy & (np.maximum(rises, np.abs(np.diff(nodes.log_density))) > PLUNGE / 2)
     # Skewed noise now and then passes for structure, which more nodes would not mend.
     return lost | (error > 0), lost | (error > 4 * noise)
 

@@ -223,10 +223,10 @@ class Side:
         doubt = shadow_errors(estimate, grid)
         if self.prior:  # the prior's tails matter only where the posterior's draws lie
             doubt = np.maximum(doubt, tail_errors(estimate, grid))
-        # A remote hypothesis gets a search of its own.
+        # If the paths reach a remote hypothesis, a search there vouches for the way to it too.
         for column in grid.null_columns:
             doubt[column] = 0
-            if grid.is_remote(self._levels, column):
+            if estimate.trusted[column] and grid.is_remote(self._levels, column):
                 level = grid.nearest(column, self._levels)
                 doubt[grid.columns_towards(self._levels, level, column)] = 0
         return widened(estimate, doubt)
@@ -617,8 +617,8 @@ class Side:
             self._doubt = float(np.fmin(np.hypot(pulled.mcse[column], gap) / 1.5, UNCONFIRMED))
         if not self.covered:
             pulled = beside(pulled, estimate, [column, *grid.limit_columns])
-            # Only the branches at corners are searched for one by one.
-            if destination.branches and (self._has_spikes or not self.law.corners):
+            # The combinations of several coordinates' modes are too many to search for.
+            if self._has_spikes:
                 pulled = widened(pulled, np.full(len(pulled.log), UNSEARCHED))
         return merged(estimate, pulled, column)
 

@@ -4,7 +4,7 @@ The pulled draws follow the density times `exp(-strength * distance)`. Condition
 gives the masses relative to that density's total, and bridge sampling gives the two totals.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,8 +12,9 @@ import numpy as np
 
 from pymc_relbelief.core.bridge import Normalizer
 from pymc_relbelief.core.conditioning import Goal, OnPaths, Pilot, Source, best_pilot, refine
-from pymc_relbelief.core.effort import Effort
+from pymc_relbelief.core.effort import SKEWED_MCSE, Effort
 from pymc_relbelief.core.estimates import Estimate, scalar_estimate
+from pymc_relbelief.core.funnels import traverse
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, ScalarLaw
 from pymc_relbelief.core.modes import Cell, find_cells, nearest_cells
@@ -27,7 +28,7 @@ from pymc_relbelief.core.scouts import (
     near,
 )
 from pymc_relbelief.core.support import Support
-from pymc_relbelief.core.terrain import Terrain
+from pymc_relbelief.core.terrain import GOOD_BRIDGE_MCSE, Terrain
 
 CHAINS = 128
 DRAWS = 2048
@@ -42,6 +43,9 @@ FAIR_AT_CORNERS = 2.0  # where a strong penalty makes walls that the sampler can
 STRADDLING = 1.6  # the gaps' mean over their deviation, when a tenth of the chains have passed
 MAX_VARIANCE = 10  # of the terms; beyond it, the pulled draws have not arrived
 MAX_MCSE = 0.5  # a column with more rests on one or two chains
+STILL_MISSING = 0.1  # of the mass that moves along a funnel found: its far end fills slowly
+MAX_GAIN = 0.2  # nats, beyond which what they found says no more of what is left
+DOUBLED_MCSE = 0.03  # a bridge this rough rests on draws that are off too, and misses by twice that
 MAX_INTEGER_COORDINATES = 24
 STAGE_SHIFT = 4.0  # standard deviations that a stage may move the draws
 
@@ -106,7 +110,8 @@ def pull(
             return None
         # Terms may turn out to be heavy-tailed, which no pilot shows.
         for pilot in sorted(tried, key=lambda each: each.effort(DRAWS))[:2]:
-            share = refine(there, pilot, effort).mean(there).times(_scalar(mass, rng))
+            share = _doubted(refine(there, pilot, effort).mean(there), destination.goal.key)
+            share = share.times(_scalar(mass, rng))
             if share.trusted[destination.goal.key].all() or not mass.trusted:
                 break
         found = share if found is None else found.plus(share)
@@ -129,6 +134,13 @@ def pull(
     return found.over(_scalar(total, rng)).trusted_only(~behind & (found.mcse < MAX_MCSE))
 
 
+def _doubted(mean: Estimate, columns: Sequence[int]) -> Estimate:
+    """Widen large errors. Terms that vary much, though the draws were pulled, have a heavy tail."""
+    mcse = mean.mcse.copy()
+    mcse[columns] *= np.hypot(1, np.minimum(mcse[columns] / SKEWED_MCSE, 2))
+    return replace(mean, mcse=mcse)
+
+
 def _scalar(mass: Normalizer, rng: np.random.Generator) -> Estimate:
     return scalar_estimate(mass.log, mass.mcse, mass.trusted, rng)
 
@@ -143,17 +155,35 @@ def _weighed(
             return None
         within, starts = modes.pop()
         draws, converged = sample(within, starts, DRAWS, rng, hasty=True)
-        if converged:
-            mass = Terrain(within, draws, rng).normalizer
-            # A mode whose bridge fails must not pass for a small one.
-            log = mass.log + (not mass.trusted) * np.log1p(min(mass.mcse, 1e6))
-            masses.append((replace(mass, log=log), draws))
         # Chains that do not mix may have shown modes that the first few did not.
-        elif finer := _modes(within, draws.thinned(CHAINS), rng):
+        if not converged and (finer := _modes(within, draws.thinned(CHAINS), rng)):
             modes += finer
-        else:
+            continue
+        if not (weighed := _weigh(within, draws, converged, rng)):
             return None
+        masses.append(weighed)
     return masses
+
+
+def _weigh(
+    density: Density, draws: Draws, converged: bool, rng: np.random.Generator
+) -> tuple[Normalizer, Draws] | None:
+    """Return one mode's mass, and draws from it; None if they cannot be brought to mix."""
+    mass = Terrain(density, draws, rng).normalizer if converged else None
+    # A rough bridge is the sign of a funnel, of which the chains may have seen only a part.
+    if not (mass and mass.trusted and mass.mcse < GOOD_BRIDGE_MCSE):
+        spread, steady = traverse(density, draws, rng)
+        if spread is not draws:
+            first, draws = mass, spread
+            mass = Terrain(density, draws, rng).normalizer if steady else None
+            if mass:
+                gain = np.fmin(abs(mass.log - first.log), MAX_GAIN) if first else MAX_GAIN
+                mass = replace(mass, mcse=float(np.hypot(mass.mcse, STILL_MISSING * gain)))
+    if not mass:
+        return None
+    # A mode whose bridge fails must not pass for a small one.
+    log = mass.log + (not mass.trusted) * np.log1p(min(mass.mcse, 1e6))
+    return replace(mass, log=log, mcse=mass.mcse * min(1 + mass.mcse / DOUBLED_MCSE, 3)), draws
 
 
 def _branches(
