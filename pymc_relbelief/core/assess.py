@@ -23,6 +23,7 @@ from pymc_relbelief.core.terrain import Terrain
 type Ground = tuple[ScalarLaw, Terrain]
 
 MAX_LATE_REGRIDS = 2  # each repeats all the work
+MAX_REPEATED = 5000  # evaluations for a draw, at which pulling again would take a minute
 MAX_WIDENING = 25  # of the curve's overhang, to about 60 standard deviations
 MAX_BEYOND = 0.01  # posterior mass past an end of the curve; the draws leave under 0.001 there
 MAX_SPLIT = 300  # intervals at a time, over the root of the evaluations that a draw's paths take
@@ -132,7 +133,8 @@ def assess(
         after, before = estimates(False)
     comparison = finished(after, before)
     # A prior that is far from the posterior shows the curve only once its draws are pulled.
-    if "umbrella" in prior.methods and not find_span(compared(after, before)):
+    affordable = max(posterior.evaluations, prior.evaluations) < MAX_REPEATED
+    if "umbrella" in prior.methods and affordable and not find_span(compared(after, before)):
         for _ in range(MAX_LATE_REGRIDS):
             if not (better := regridded(comparison)):
                 break

@@ -513,6 +513,8 @@ class Side:
             assert pilot is not None
         found = extend(law, pilot, whole_rounds(law.draws, total)).mean(law)
         if source.grid is self.grid:
+            if not self.grid.bound_side:  # more draws miss the same branches
+                found = self._with_unseen_branches(found, pilot)
             return estimate.improved_by(found)
         return estimate.corrected_by(column, found[[key]]) if found.trusted[key] else estimate
 

@@ -130,6 +130,8 @@ def pull(
     low, high = (low, np.inf) if np.median(levels) < middle else (-np.inf, high)
     behind = grid.columns_within(low, high)
     behind &= ~grid.columns_within(levels.min(), levels.max())
+    if destination.straddled and audit:  # and past a corner, other branches lie all along the way
+        behind |= grid.columns_outside(levels.min(), levels.max())
     behind[destination.goal.key] = False
     return found.over(_scalar(total, rng)).trusted_only(~behind & (found.mcse < MAX_MCSE))
 
