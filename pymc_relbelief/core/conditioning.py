@@ -32,6 +32,7 @@ PILOT_DRAWS = 64
 BATCH_EVALUATIONS = 40_000
 GOOD_VARIANCE = 0.04  # relative variance of the terms at which no other source is tried
 FAIR_VARIANCE = 0.5  # and at which the draws give an error of about 0.01
+POOR_VARIANCE = 2.0  # and at which they do not serve, however much larger it is
 PILOT_WORK = 1e6  # array operations above which a pilot counts as dear
 CURVE_WEIGHT = 1 / 8  # a point of the curve needs less precision than the evidence
 OVERHEAD = 300  # array operations that the quadrature takes for each evaluation
@@ -231,7 +232,10 @@ class Pilot:
         """Return the variance times the evaluations for a draw. Few draws make the first dearer."""
         if self.variance >= self.draws / 2:  # too few terms to tell
             return np.inf
-        return self.variance * (self.evaluations_per_draw + DRAW_EVALUATIONS / draws)
+        key, curve = self.goal.variances(self.terms)
+        if self.goal.key_weight < 1:  # a point that these serve badly gets paths of its own
+            key = min(key, self.goal.key_weight * POOR_VARIANCE)
+        return (key + curve) * (self.evaluations_per_draw + DRAW_EVALUATIONS / draws)
 
 
 def _may_differ_rarely(law: ScalarLaw) -> bool:

@@ -26,11 +26,12 @@ class Cubics(NamedTuple):
         return fine
 
 
-def fit_cubics(nodes: Array, values: Array, usable: Array, noise: Array) -> Cubics:
+def fit_cubics(nodes: Array, values: Array, usable: Array, noise: Array, kinks: Array) -> Cubics:
     """Choose the cubics through the usable nodes. None reaches across a node that is NaN.
 
     Each interval takes the cubic through its four nearest nodes, unless one that lies to a side
-    is far smoother, as beside a jump (essentially non-oscillatory interpolation).
+    is far smoother, as beside a jump (essentially non-oscillatory interpolation). Less is asked
+    at the nodes that are marked as likely `kinks`.
     """
     count, widths = len(nodes), nodes[1:] - nodes[:-1]
     differences = np.where(usable, values, np.nan)
@@ -46,7 +47,7 @@ def fit_cubics(nodes: Array, values: Array, usable: Array, noise: Array) -> Cubi
     interval = np.arange(count - 1)
     options = interval + np.array([[1], [0], [2]])  # two more than the first node of each cubic
     roughness = np.fmin(np.abs(third[options]) * widths**3, np.inf)
-    roughness[1:] = 8 * roughness[1:] + noise + 1e-3
+    roughness[1:] = np.where(kinks[1:] | kinks[:-1], 2, 8) * roughness[1:] + noise + 1e-3
     choice = options[roughness.argmin(axis=0), interval]
     straight = np.isinf(roughness.min(axis=0))
 
@@ -58,6 +59,7 @@ def fit_cubics(nodes: Array, values: Array, usable: Array, noise: Array) -> Cubi
     sides = np.array([fourth[choice], fourth[choice + 1]])
     wider = np.abs(np.concatenate([[np.nan], third, [np.nan]])[[choice, choice + 2]])
     jumps = (wider > 8 * np.abs(third[choice])) & (wider > 8 * wider[::-1]) | np.isnan(sides)
+    jumps |= kinks[near[[0, -1]]] & (np.abs(sides) > 2 * np.abs(sides[::-1]))
     sides = np.where(jumps, 2 * sides[::-1], sides)
     following = np.where(np.abs(sides[0]) > np.abs(sides[1]), *sides)
     doubt = following[:, None] * (levels - x).prod(axis=0)

@@ -65,10 +65,10 @@ def interpolate(comparisons: Sequence[Comparison]) -> list[FineCurve | None]:
 
 def _interpolate(nodes: Nodes) -> Iterator[FineCurve]:
     intervals = Intervals.of(nodes)
-    cubics = fit_cubics(nodes.levels, nodes.rows[0], nodes.usable, nodes.noise)
+    cubics = fit_cubics(nodes.levels, nodes.rows[0], nodes.usable, nodes.noise, nodes.at_point)
     log_rb = cubics.through(nodes.rows)
     # The density may jump where RB does not, so it chooses its own nodes.
-    own = fit_cubics(nodes.levels, nodes.log_density, nodes.usable, nodes.noise)
+    own = fit_cubics(nodes.levels, nodes.log_density, nodes.usable, nodes.noise, nodes.at_point)
     (log_density,) = own.through(nodes.log_density[None])
     misfit = intervals.misfit(np.array([log_density, log_density - log_rb[0]]))
     broken, plain = _failures(nodes, cubics, misfit)

@@ -85,6 +85,15 @@ class Nodes:
         return usable(self.ratio)
 
     @cached_property
+    def at_point(self) -> Array:
+        """Whether each node is a point hypothesis, at which a prior often has a kink."""
+        points = (
+            each.grid.focus[-1] if len(each.grid.limit_columns) else np.nan
+            for each in self.comparisons
+        )
+        return self.levels == np.append(self.each(points), np.nan)
+
+    @cached_property
     def rows(self) -> Array:
         """Replicates of log RB."""
         return replicates(self.ratio)

@@ -357,7 +357,10 @@ class Side:
         estimate = estimate.corrected_by(grid.null_columns[0], second)
         places = np.zeros(len(estimate.log), int)
         places[grid.node_columns[np.isin(grid.node_levels, own.node_levels)]] = own.node_columns
-        return merged(estimate, found[places].where(places > 0, estimate), grid.null_columns[0])
+        found = found[places]
+        # Paths that were chosen for the point may be far worse beside it.
+        useful = (places > 0) & ~(estimate.trusted & (found.mcse > 3 * estimate.mcse))
+        return merged(estimate, found.where(useful, estimate), grid.null_columns[0])
 
     def with_null(self, estimate: Estimate) -> Estimate:
         """Sharpen the estimate at the hypothesis, and move draws there if too few are near it."""
