@@ -7,6 +7,7 @@ from scipy import special, stats
 from scipy.stats import norm
 
 import pymc_relbelief as rb
+from benchmarks import generated
 from tests.fitting import assess, check, check_log_rb, container, exact_fit, normal_means, on_grid
 
 
@@ -242,3 +243,9 @@ def test_the_other_side_of_a_square_in_a_hierarchy():
     exact = after - np.log(0.01 * weights.sum()) - special.logsumexp(norm.logpdf(roots))
     row = assess(container(posterior=draws), model, {"q": (mu + 0.5) ** 2}, ref_vals=21.7**2)
     check_log_rb(row, exact, 0.05)
+
+
+@pytest.mark.parametrize(("seed", "index"), [(3002, 194), (3001, 1842), (3001, 2076), (2040, 362)])
+def test_generated_problems_with_a_funnel_a_branch_or_waves_beyond_the_draws(seed, index):
+    (verdict,), _ = generated.assess(generated.problem(seed, index))
+    assert not verdict.faults and not verdict.withheld

@@ -43,6 +43,7 @@ FAIR_AT_CORNERS = 2.0  # where a strong penalty makes walls that the sampler can
 STRADDLING = 1.6  # the gaps' mean over their deviation, when a tenth of the chains have passed
 MAX_VARIANCE = 10  # of the terms; beyond it, the pulled draws have not arrived
 MAX_MCSE = 0.5  # a column with more rests on one or two chains
+HASTY = 1.25  # times the error of the terms, as measured for chains with so short a warm-up
 STILL_MISSING = 0.1  # of the mass that moves along a funnel found: its far end fills slowly
 MAX_GAIN = 0.2  # nats, beyond which what they found says no more of what is left
 DOUBLED_MCSE = 0.03  # a bridge this rough rests on draws that are off too, and misses by twice that
@@ -137,9 +138,9 @@ def pull(
 
 
 def _doubted(mean: Estimate, columns: Sequence[int]) -> Estimate:
-    """Widen large errors. Terms that vary much, though the draws were pulled, have a heavy tail."""
+    """Widen the errors, the large ones most: terms that still vary much have a heavy tail."""
     mcse = mean.mcse.copy()
-    mcse[columns] *= np.hypot(1, np.minimum(mcse[columns] / SKEWED_MCSE, 2))
+    mcse[columns] *= np.hypot(HASTY, np.minimum(mcse[columns] / SKEWED_MCSE, 2))
     return replace(mean, mcse=mcse)
 
 
