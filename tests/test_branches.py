@@ -249,3 +249,18 @@ def test_the_other_side_of_a_square_in_a_hierarchy():
 def test_generated_problems_with_a_funnel_a_branch_or_waves_beyond_the_draws(seed, index):
     (verdict,), _ = generated.assess(generated.problem(seed, index))
     assert not verdict.faults and not verdict.withheld
+
+
+@pytest.mark.parametrize(
+    ("quantity", "bound"), [(lambda tau: tau**4, 0), (lambda tau: 0.01 / (0.01 + tau**2), 1)]
+)
+def test_a_power_of_a_scale_has_the_limit_of_the_scale(quantity, bound):
+    y, se = np.array([-0.9, 0.6, 1.2, -0.3, 0.8]), 0.1
+    with pm.Model() as model:
+        tau = pm.HalfNormal("tau")
+        pm.Normal("y", 0, (se**2 + tau**2) ** 0.5, observed=y)
+    taus = np.linspace(0.0005, 6, 12_000)
+    weights = norm.pdf(y, 0, np.hypot(se, taus[:, None])).prod(axis=1) * 2 * norm.pdf(taus)
+    exact = norm.logpdf(y, 0, se).sum() - np.log(np.trapezoid(weights, taus))
+    fit = exact_fit(tau=on_grid(taus, weights))
+    check_log_rb(assess(fit, model, {"q": quantity(tau)}, ref_vals=bound), exact)

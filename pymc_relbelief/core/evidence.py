@@ -10,6 +10,7 @@ from pymc_relbelief.core.grid import Grid
 
 MAX_MCSE = 0.5  # beyond this, a mean of skewed terms is not covered by its standard error
 TAIL = 0.05  # posterior mass beyond the last resolved node, above which that is no tail
+STRAIGHT = 0.005  # by which two falls may differ; a finite limit's do so only by coincidence
 UNSEEN_DRAWS = 12  # are due in a set that gets none once in 100,000 runs
 
 
@@ -31,6 +32,12 @@ def weigh(
     return Evidence(log_rb, mcse, log_rb, mcse), limit
 
 
+def is_unsettled(grid: Grid, ratio: Estimate) -> bool:
+    """Whether RB is known at the last probe of a bound, but has not reached its limit there."""
+    probes = ratio[grid.limit_columns]
+    return bool(grid.bound_side) and _limit(probes[[-1]]) is not None and _limit(probes) is None
+
+
 def _limit(probes: Estimate) -> Estimate | None:
     """Return the limit of log RB over the probes, or None if they do not show one."""
     last = probes[[-1]]
@@ -43,7 +50,7 @@ def _limit(probes: Estimate) -> Estimate | None:
     if abs(second) < max(0.01, 3 * noise) or abs(second) < min(abs(first) / 3, 0.1):
         # What remains of a geometric approach is at most half its last step.
         return replace(last, mcse=np.hypot(last.mcse, second / 2))
-    if second < -0.3 and abs(second / first - 1) < 0.05:
+    if second < -0.3 and abs(second / first - 1) < min(STRAIGHT + 5 * noise / -second, 0.05):
         # RB falls as a power of the distance to the bound, so the data rule the bound out.
         return replace(last, log=np.array([-np.inf]), mcse=np.zeros(1))
     return None

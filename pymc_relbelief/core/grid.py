@@ -188,11 +188,13 @@ def make_grid(
     widen: tuple[float, float] = (1, 1),
     narrow_cell: bool = True,
     extra_nodes: Array | None = None,
+    depth: float = 1.0,
 ) -> Grid:
     """Lay a grid over the posterior's sorted continuous `values`, the `atoms` and the hypothesis.
 
     A point hypothesis is a cell a millionth of a standard deviation wide. That gives the limit
-    which defines RB even where the densities jump or are infinite.
+    which defines RB even where the densities jump or are infinite. At a bound it is approached by
+    probes, at `depth` times their usual distances.
     """
     atoms = np.zeros(0) if atoms is None else atoms
     hypothesis = null_set(question)
@@ -215,7 +217,7 @@ def make_grid(
             ends = np.array([hypothesis.low - pad, hypothesis.high + pad])
         focus = support.level(ends[(ends > support.low) & (ends < support.high)])
         if side:
-            focus = _probes(levels, spread, support, side)
+            focus = _probes(levels, spread, support, side, depth)
             nodes = np.append(nodes, nodes[min(-side, 0)] + side * _ramp(spread))
             nodes = np.concatenate([nodes[side * (focus[0] - nodes) > 1], focus])
         elif len(levels):
@@ -341,12 +343,14 @@ def _ramp(spread: float) -> Array:
     return np.cumsum(np.minimum(2 * spread * 1.6 ** np.arange(30), np.geomspace(0.4, 10, 30)))
 
 
-def _probes(levels: Array, spread: float, support: Support, side: int) -> Array:
+def _probes(levels: Array, spread: float, support: Support, side: int, depth: float) -> Array:
     """Return levels ever closer to a bound, but far enough from it to survive rounding."""
     bound = support.bound(side)
     closest = float(support.level(bound - side * max(1e-11 * abs(bound), 1e-280)))
     # A posterior that is z deviations from the bound makes log RB fall by about z**2 on the way.
-    probes = levels[len(levels) // 2] + side * (PROBE_DEPTHS + max(-2 * np.log(2 * spread), 0))
+    middle, distances = levels[len(levels) // 2], PROBE_DEPTHS + max(-2 * np.log(2 * spread), 0)
+    depth = np.clip(side * (closest - middle) / distances[-1], 1, depth)
+    probes = middle + side * depth * distances
     return probes - side * max(side * (probes[-1] - closest), 0)
 
 

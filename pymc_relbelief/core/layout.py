@@ -30,6 +30,7 @@ class Layout:
     continuous: Array  # posterior draws that are on no atom, sorted
     is_event: bool = False  # the quantity is a margin, positive where the event holds
     spike: Array = field(default_factory=lambda: np.zeros(0))  # levels about one of the prior
+    depth: float = 1.0  # of the probes of a bound, over the usual one
 
     @property
     def smooth(self) -> bool:
@@ -53,8 +54,9 @@ class Layout:
             return event_grid(self.continuous, self.support)
         nodes = self.spike if extra_nodes is None else np.append(self.spike, extra_nodes)
         return make_grid(
-            self.continuous, self.support, question, self.atoms, widen, narrow_cell, nodes
-        )
+            self.continuous, self.support, question, self.atoms, widen, narrow_cell, nodes,
+            self.depth,
+        )  # fmt: skip
 
 
 def is_constant(posterior: Samples, prior: Samples) -> bool:
@@ -74,7 +76,10 @@ def find_layout(
         if np.isnan(values[-1]):
             raise ValueError(f"it is NaN at some of the {name} draws")
     if np.isinf(posterior[0]) or np.isinf(posterior[-1]):
-        raise ValueError("it is infinite at some of the posterior draws")
+        raise ValueError(
+            "it is infinite at some of the posterior draws. If it overflows, ask about its log; "
+            "otherwise about its reciprocal, or whether it exceeds a value"
+        )
     if kind == "margin":
         return Layout(Support(), np.zeros(0), posterior, is_event=True)
     if posterior[0] < support.low or posterior[-1] > support.high:

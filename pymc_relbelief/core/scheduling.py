@@ -13,6 +13,7 @@ from pymc_relbelief.core.belief import Belief, Question
 from pymc_relbelief.core.comparison import Comparison
 from pymc_relbelief.core.crowd import Crowd, compare_counts
 from pymc_relbelief.core.effort import MAX_SLACK, Effort
+from pymc_relbelief.core.evidence import is_unsettled
 from pymc_relbelief.core.from_draws import compare_draws
 from pymc_relbelief.core.laws import Law, Pair, Samples, ScalarLaw
 from pymc_relbelief.core.layout import Layout
@@ -24,6 +25,7 @@ from pymc_relbelief.core.terrain import Terrain
 # Each law may use a fixed amount of work, plus an amount that grows as the sampler's does.
 BASE_WORK = 1.3e8
 EVALUATIONS_PER_DRAW = 1.0
+DEEPER = 4.0  # at which the fourth power of a scale is probed as the scale itself is
 MANY = 12  # elements from which they are treated together where the model allows
 SINGLED_OUT = 4  # of those, about how many are then expected to need paths of their own
 
@@ -111,11 +113,13 @@ def assess_elements(
                 grounds, [None, partial(redrawn_element, index)], strict=True
             )
         ]
-        on_paths = partial(assess, grounds, other_ground, crowds, layout, problem.asked)
-        yield (first := on_paths(budget, rng))
+        on_paths = partial(assess, grounds, other_ground, crowds, problem.asked)
+        yield (first := on_paths(layout, budget, rng))
+        if is_unsettled(first.grid, first.ratio):
+            yield on_paths(replace(layout, depth=DEEPER), budget, rng)
         # Where it turns under both laws, the pilots have weighed frames already.
         if layout.smooth and (slack > 1 or not all(first.turns)):
-            yield on_paths(Effort(effort.target_mcse, effort.work), rng, True)
+            yield on_paths(layout, Effort(effort.target_mcse, effort.work), rng, True)
         yield compare_counts(crowds, layout, problem.asked, first)
 
     def rows() -> Iterator[tuple[Problem, Iterator[Comparison]]]:
