@@ -170,16 +170,25 @@ def test_a_slight_branch_of_the_largest_size():
     check_log_rb(assess(*fit, {"q": abs(t).max()}, ref_vals=3), exact)
 
 
-@pytest.mark.parametrize("entropy", [True, False])
-def test_equal_shares_lie_on_a_bound(entropy):
-    counts, equal = np.array([12, 7, 8, 9]), np.full(4, 0.25)
+@pytest.mark.parametrize(
+    ("size", "quantity", "at"),
+    [
+        (4, lambda x: x.max(), 1 / 4),
+        (12, lambda x: -(x * pm.math.log(x)).sum(), np.log(12)),
+        (12, lambda x: abs(x - 1 / 12).sum(), 0),
+    ],
+)
+def test_equal_shares_lie_on_a_bound(size, quantity, at):
+    counts, equal = (
+        np.array([12, 7, 8, 9, 31, 2, 20, 5, 16, 40, 11, 3])[:size],
+        np.ones(size) / size,
+    )
     with pm.Model() as model:
-        x = pm.Dirichlet("x", np.ones(4))
+        x = pm.Dirichlet("x", np.ones(size))
         pm.Multinomial("y", counts.sum(), x, observed=counts)
-    fit = exact_fit(x=lambda rng, size: rng.dirichlet(1 + counts, size))
-    quantity, at = (-(x * pm.math.log(x)).sum(), np.log(4)) if entropy else (x.max(), 0.25)
-    exact = stats.dirichlet.logpdf(equal, 1 + counts) - stats.dirichlet.logpdf(equal, np.ones(4))
-    check_log_rb(assess(fit, model, {"q": quantity}, ref_vals=at), exact, 0.1)
+    fit = exact_fit(x=lambda rng, count: rng.dirichlet(1 + counts, count))
+    exact = stats.dirichlet.logpdf(equal, 1 + counts) - special.gammaln(size)
+    check_log_rb(assess(fit, model, {"q": quantity(x)}, ref_vals=at), exact, 0.1)
 
 
 def test_a_corner_within_a_sliver_of_a_vague_prior():

@@ -20,9 +20,9 @@ from pymc_relbelief.api.request import Element, Request
 from pymc_relbelief.core.belief import Belief, Question
 from pymc_relbelief.core.from_draws import guess_support
 from pymc_relbelief.core.laws import Array, Pair, Samples, robust_scale
-from pymc_relbelief.core.layout import ROUNDING, Layout, find_layout, is_constant
+from pymc_relbelief.core.layout import Layout, find_layout, is_constant
 from pymc_relbelief.core.scheduling import Subject, assess_draws, assess_elements, prior_draws
-from pymc_relbelief.core.support import Support, find_supports, with_cornered_bound
+from pymc_relbelief.core.support import ROUNDING, Support, find_supports, with_cornered_bound
 from pymc_relbelief.results.belief import GROUP, Row, merge, to_dataset
 from pymc_relbelief.results.containers import (
     Container,

@@ -8,7 +8,7 @@ from pymc_relbelief.core.belief import Question
 from pymc_relbelief.core.estimates import Estimate
 from pymc_relbelief.core.grid import Grid, event_grid, make_grid, null_set
 from pymc_relbelief.core.laws import Array, Samples
-from pymc_relbelief.core.support import Support
+from pymc_relbelief.core.support import ROUNDING, Support
 
 MAX_ATOMS = 2000
 MAX_UNVISITED_ATOMS = 200
@@ -18,7 +18,6 @@ WALL_RANKS = np.array([0, 200, 800])  # draws from the extreme one, whose spans 
 SPIKE_FLANKS = 16, 64  # ranks to each side, over which the density is compared with the inner one
 SHARP = 1.5, 2.0  # the inner over those; chance gives 1.3, and a logarithmic pole 1.7 and 2.8
 MAX_TIED = 1e-3  # of the prior's draws, which moves a probability of a half by its error
-ROUNDING = 1e-14  # a few dozen roundings, as on the diagonal of a correlation matrix
 
 
 @dataclass(frozen=True)

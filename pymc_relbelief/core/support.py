@@ -10,6 +10,7 @@ from scipy import optimize, special
 from pymc_relbelief.core.laws import Array, Law, ScalarLaw
 
 LEVEL_LIMIT = 745.0  # the log of the smallest float
+ROUNDING = 1e-14  # a few dozen roundings, as on the diagonal of a correlation matrix
 OVERSHOOT = 1.1  # of the step that a straight quantity would need
 MAX_APPROACHES = 600  # each gains a digit on one of a maximum's branches
 
@@ -143,13 +144,15 @@ def approach(law: ScalarLaw, start: Array, side: int, bound: float) -> Array:
 
     They overshoot, so they end beyond the value unless it is a bound.
     """
-    point, gaps = start, []
+    point, best, gaps = start, start, []
     for _ in range(MAX_APPROACHES):
         (value,), (gradient,) = law.quantity_gradient(point[None])
         gaps.append(side * (bound - value))
+        # Within rounding of a bound, the gradient may cancel, and the next step go anywhere.
+        best = point if gaps[-1] <= min(gaps) else best
         step = OVERSHOOT * (bound - value) * gradient / (gradient @ gradient)
         stalled = len(gaps) > 60 and gaps[-1] > gaps[-60] / 2
         if gaps[-1] <= 1e-15 * gaps[0] or stalled or not np.isfinite(step).all():
             break
         point = point + step
-    return point
+    return best

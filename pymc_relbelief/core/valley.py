@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_relbelief.core.estimates import finite
 from pymc_relbelief.core.laws import Array, ScalarLaw
-from pymc_relbelief.core.support import approach, climb
+from pymc_relbelief.core.support import ROUNDING, approach, climb
 
 ARRIVED = 1e-17  # a squared distance, relative to the typical one
 MAX_NEWTON_STEPS = 40
@@ -43,7 +43,7 @@ class Valley:
 
     def gaps(self, law: ScalarLaw, points: Array) -> Array:
         """Return the gaps to the bound as squared distances, in units of the typical one."""
-        return np.nan_to_num(abs(law.quantity(points) - self.bound) / self.gap, nan=np.inf) ** (
+        return np.nan_to_num(_gaps(law, points, self.bound) / self.gap, nan=np.inf) ** (
             2 / self.degree
         )
 
@@ -78,6 +78,11 @@ class Valley:
                     break
             active = active[~stuck & (gaps[active] > arrived)]
         return points
+
+
+def _gaps(law: ScalarLaw, points: Array, bound: float) -> Array:
+    """Return the gaps to a bound beyond rounding, which keeps an entropy from reaching log(k)."""
+    return np.maximum(np.abs(law.quantity(points) - bound) - ROUNDING * abs(bound), 0)
 
 
 def nearest(law: ScalarLaw, valleys: Sequence[Valley], points: Array) -> Array:
@@ -134,7 +139,7 @@ def _valley_below(
     gaps = np.abs(law.quantity(points) - bound)
     for squared in (None, bound):
         point = climb(law, point, side, squared)
-        if abs(law.quantity(point[None])[0] - bound) < 1e-15 * np.median(gaps):
+        if _gaps(law, point[None], bound)[0] < 1e-15 * np.median(gaps):
             break
     else:
         point = approach(law, point, side, bound) if law.corners else point
