@@ -1,9 +1,12 @@
 """The draws-alone estimator against exact answers. Each row of a fit is an independent run."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import special, stats
 
+from benchmarks import generated
 from benchmarks.drawn_cases import BOUNDARY, BULK, POSITIVE, UNIT, Drawn, gaussian
 from pymc_relbelief.core.ratio_fit import fit_ratios
 from pymc_relbelief.core.support import Support
@@ -205,3 +208,9 @@ def test_the_curve_has_no_values_in_a_gap_of_the_prior(seed):
     within = (row["grid"] > 0.05) & (row["grid"] < 0.95)
     assert within.any() and row["curve_log_rb"][within].isnull().all()
     assert not 0.01 < row["lrse"] < 0.99
+
+
+@pytest.mark.parametrize(("seed", "index"), [(2040, 577), (2041, 226), (2041, 373), (2041, 979)])
+def test_generated_problems_with_a_gap_a_trough_or_a_spike_that_the_series_smooths(seed, index):
+    (verdict,), _ = generated.assess(replace(generated.problem(seed, index), alone=True))
+    assert not verdict.faults and not verdict.withheld

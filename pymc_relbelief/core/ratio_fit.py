@@ -37,7 +37,8 @@ GAP_NEIGHBOURS = 16  # on each side; chance makes one of their spacings half of 
 LARGEST_MCSE = 0.7
 LARGEST_LEAP = 2.0  # in log RB, from the last draws to the bound
 FEWEST_BEYOND = 10  # prior draws on each side of the posterior median
-MAX_DEVIANCE = 3.5**2  # of a cell's count; one of a sound fit's cells exceeds it in 3% of runs
+# Errors by which a count departs from the fit: a sharp limit would let a bias just under it pass.
+SUSPECT, DENYING = 2.0, 3.5  # some cell of a sound fit exceeds the second in 3% of runs
 FEWEST_IN_CELL = 5
 
 
@@ -180,16 +181,18 @@ def _fit(
     lacking = beyond[:, -1] < FEWEST_BEYOND
     needed = lacking * prior.size * 2 * FEWEST_BEYOND / np.maximum(beyond[:, -1], 0.5)
     at_edges = ratio.trusted_only(resolved & ~lacking[:, None]), density.trusted_only(seen)
-    in_cells = (
-        _cells(posterior, after, fit, noise, edges, posterior.ranks(edges), rng),
-        _cells(prior, before, prior_fit, prior_noise, edges, prior_ranks[:, :-1], rng),
+    cells, denial = _cells(posterior, after, fit, noise, edges, posterior.ranks(edges), 0, rng)
+    # A jump that only the posterior has the draws to show may be the prior's.
+    denial = ndimage.maximum_filter1d(denial * (denial == 1), 3)
+    prior_cells, _ = _cells(
+        prior, before, prior_fit, prior_noise, edges, prior_ranks[:, :-1], denial, rng
     )
     return [
         RatioFit(
             _row(at_edges[0], row, size),
             _row(at_edges[1], row, size),
-            _row(in_cells[0], row, size + 1),
-            _row(in_cells[1], row, size + 1),
+            _row(cells, row, size + 1),
+            _row(prior_cells, row, size + 1),
             int(needed[row]),
         )
         for row, size in enumerate(map(len, ragged))
@@ -209,7 +212,7 @@ def _roughness(log_rb: Array, laws: Sequence[Histogram], fits: Sequence[Smooth])
         noise = (np.maximum(counts, due) @ near**2 + 0.5) / np.minimum(seen, expected) ** 2
         misfit = np.subtract(*np.log(seen / expected))
         chance = noise[0] * after.inflation[:, None] + noise[1]
-        variance = np.fmax(variance, misfit**2 * (misfit**2 > BEYOND_CHANCE**2 * chance))
+        variance = np.fmax(variance, misfit**2 * _ramp(misfit**2 / chance, BEYOND_CHANCE))
     # A series that needed its last terms knows little more than the counts nearby.
     variance += np.maximum(fits[0].unfinished, fits[1].unfinished)[:, None] ** 4 * np.fmin(
         chance, MAX_UNFINISHED
@@ -266,9 +269,13 @@ def _cells(
     noise: Array,
     edges: Array,
     ranks: Array,
+    least_denial: Array | float,
     rng: np.random.Generator,
-) -> Estimate:
-    """Integrate the fit over each cell. Count the draws outside its bins, or where they deny it."""
+) -> tuple[Estimate, Array]:
+    """Integrate the fit over each cell. Count the draws outside its bins, or where they deny it.
+
+    Also return how far they do, from 0 to 1.
+    """
     bins = histogram.counts.shape[1]
     masses = histogram.overlaps(fit.log[:, :bins], edges) * fit.expected.astype(FLOAT)[:, None]
     first, last = histogram.ranks[:, :1], histogram.ranks[:, -1:]
@@ -284,14 +291,22 @@ def _cells(
     bias *= 1 - total / sample.size
     divisor = np.maximum(total, 1e-30)
     seen, inflation = np.diff(ranks), np.maximum(histogram.inflation, 1)[:, None]
-    denied = ~(2 * (special.rel_entr(seen, total) + total - seen) <= MAX_DEVIANCE * inflation)
-    kept = np.where(denied, seen, total)
+    deviance = 2 * (special.rel_entr(seen, total) + total - seen) / inflation
+    denial = np.maximum(_ramp(deviance, DENYING), least_denial)
+    denied, kept = denial == 1, total + denial * (seen - total)
+    # A count that denies the fit was picked for being odd, so its error is widened.
+    odd = signs * finite(np.sqrt(2 * denial * inflation / kept))[:, None]
     cells = _estimate(
         np.log(kept / kept.sum(axis=1, keepdims=True)),
-        finite(noise / np.maximum(kept, divisor)[:, None].astype(FLOAT)),
-        # A count that denies the fit was picked for being odd, so its error is widened.
-        np.where(denied, 2 * inflation / seen, np.where(total > 0, (bias / divisor) ** 2, np.inf)),
+        finite(noise / np.maximum(kept, divisor)[:, None].astype(FLOAT)) + odd,
+        np.where(kept > 0, np.where(denied, 0, (bias / divisor) ** 2), np.inf),
     )
     # Where the bins are nearly empty, or there are none, the series is only carried along.
     around = (masses @ fit.expected.astype(FLOAT)[..., None])[..., 0] / divisor
-    return cells.trusted_only(np.where(denied, seen, np.maximum(around, total)) >= FEWEST_IN_CELL)
+    enough = np.where(denied, seen, np.maximum(around, total)) >= FEWEST_IN_CELL
+    return cells.trusted_only(enough), denial
+
+
+def _ramp(squares: Array, full: float) -> Array:
+    """Rise from 0 to 1 as squared departures, in errors, go from suspect to `full`."""
+    return np.fmin((squares - SUSPECT**2) / (full**2 - SUSPECT**2), 1).clip(0)
