@@ -210,7 +210,10 @@ def test_the_curve_has_no_values_in_a_gap_of_the_prior(seed):
     assert not 0.01 < row["lrse"] < 0.99
 
 
-@pytest.mark.parametrize(("seed", "index"), [(2040, 577), (2041, 226), (2041, 373), (2041, 979)])
-def test_generated_problems_with_a_gap_a_trough_or_a_spike_that_the_series_smooths(seed, index):
+@pytest.mark.parametrize(
+    ("seed", "index"),
+    [(2040, 577), (2041, 226), (2041, 373), (2041, 979), (2042, 100), (2042, 299)],
+)
+def test_generated_problems_with_a_feature_that_the_series_smooths(seed, index):
     (verdict,), _ = generated.assess(replace(generated.problem(seed, index), alone=True))
     assert not verdict.faults and not verdict.withheld

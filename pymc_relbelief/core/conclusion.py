@@ -225,7 +225,10 @@ def _strength(
     least = null.mcse[0] * rows[0] if rows[0] < 0.01 else 0
     if len(values):  # the replicates may all agree on the order of two that differ by three errors
         leads = ranking.low[:, : len(values)] - thresholds[:, None]
-        close = leads[0] ** 2 < 3.5**2 * mean_square(leads[1:-1] - leads[0])
+        variance = mean_square(leads[1:-1] - leads[0])
+        if comparison.method == "series":  # which smooths away what neighbours do not share
+            variance = np.maximum(variance, null.mcse[0] ** 2)
+        close = leads[0] ** 2 < 3.5**2 * variance
         least = max(least, ranking.mass[0, : len(values)][close].max(initial=0) / 4.5)
     error = math.hypot(max(spread(rows), least), unknown, ranking.shifted(thresholds[0], bias))
     return float(min(rows[0], ceiling)), float(max(error, 1e-9 * rows[0]))

@@ -33,6 +33,8 @@ BEYOND_CHANCE = 3.0  # errors
 STEP_SHARE = 0.5  # of that departure's square; a step is twice the departure, and may lie anywhere
 FINE_WINDOWS = 40, 160  # prior draws on each side of an edge, which give a density to 0.11 and 0.06
 FINE_SHARE = 0.6  # of a peak: the posterior may share none of it, and a pole goes on within
+# A series carries its trend on through a tail's last draws, which cannot show that it has changed.
+CARRIED_ON, SPARSE_TAIL = 0.3, 30  # a share of their count's variance, and the draws where it fades
 GAP_NEIGHBOURS = 16  # on each side; chance makes one of their spacings half of all once in 1e9
 LARGEST_MCSE = 0.7
 LARGEST_LEAP = 2.0  # in log RB, from the last draws to the bound
@@ -163,6 +165,10 @@ def _fit(
     (median,) = posterior.quantiles(0.5)
     prior_ranks = prior.ranks(np.concatenate([edges, median], axis=1))
     doubt[:, bins:] += _unresolved(prior, prior_ranks[:, :-1], log_prior[:, bins:], after, near)
+    ranks = posterior.ranks(edges)
+    if not side:
+        further = np.minimum(ranks, posterior.size - ranks) + 1
+        doubt[:, bins:] += CARRIED_ON / further / (1 + further / SPARSE_TAIL)
     ratio = _estimate(log_rb[:, bins:], ratio_noise, (bias + prior_bias + doubt)[:, bins:])
     if side:
         # Past the last draw, both densities fall as the prior's power of the gap.
@@ -181,7 +187,7 @@ def _fit(
     lacking = beyond[:, -1] < FEWEST_BEYOND
     needed = lacking * prior.size * 2 * FEWEST_BEYOND / np.maximum(beyond[:, -1], 0.5)
     at_edges = ratio.trusted_only(resolved & ~lacking[:, None]), density.trusted_only(seen)
-    cells, denial = _cells(posterior, after, fit, noise, edges, posterior.ranks(edges), 0, rng)
+    cells, denial = _cells(posterior, after, fit, noise, edges, ranks, 0, rng)
     # A jump that only the posterior has the draws to show may be the prior's.
     denial = ndimage.maximum_filter1d(denial * (denial == 1), 3)
     prior_cells, _ = _cells(
