@@ -174,15 +174,14 @@ def test_a_slight_branch_of_the_largest_size():
     ("size", "quantity", "at"),
     [
         (4, lambda x: x.max(), 1 / 4),
+        (4, lambda x: -(x * pm.math.log(x)).sum(), np.log(4)),
         (12, lambda x: -(x * pm.math.log(x)).sum(), np.log(12)),
         (12, lambda x: abs(x - 1 / 12).sum(), 0),
     ],
 )
 def test_equal_shares_lie_on_a_bound(size, quantity, at):
-    counts, equal = (
-        np.array([12, 7, 8, 9, 31, 2, 20, 5, 16, 40, 11, 3])[:size],
-        np.ones(size) / size,
-    )
+    counts = np.array([12, 7, 8, 9, 31, 2, 20, 5, 16, 40, 11, 3])[:size]
+    equal = np.ones(size) / size
     with pm.Model() as model:
         x = pm.Dirichlet("x", np.ones(size))
         pm.Multinomial("y", counts.sum(), x, observed=counts)

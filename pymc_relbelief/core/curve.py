@@ -47,7 +47,7 @@ class FineCurve:
 
     @property
     def undecided(self) -> float:
-        """The least error of the mass where RB is above 1. It may run along 1 for a long way."""
+        """A share of the mass whose RB may be on either side of 1, as where it runs along 1."""
         scores, mass = self.log_rb[0, 1:] / self.mcse[1:], self.mass[0, 1:-1] * self.known[1:]
         return float(max(mass @ (np.abs(scores - side) < 1.75) for side in (-1.75, 1.75)) / 4.5)
 
