@@ -121,7 +121,8 @@ def _conclude(comparison: Comparison, question: Question, fine: FineCurve | None
     if null is not None and grid.bound_side and estimate[0] == grid.support.bound(grid.bound_side):
         # The hypothesis is the estimate. Values that rank above it do so by noise alone.
         strength = 1.0, float(np.hypot(strength[1], 1 - strength[0]))
-    error = math.hypot(spread(plausible), unresolved.sum() / 2 + 1e-10, shifted)
+    # Five errors hold all the mass whose RB is not known, most of which is in tails below 1.
+    error = math.hypot(spread(plausible), unresolved.sum() / 4.5 + 1e-10, shifted)
     if fine:  # where RB only crosses 1, the undecided mass is up to twice that, and adds nothing
         error = max(error, fine.undecided - error)
     inferences = Inferences(

@@ -11,7 +11,7 @@ from pymc_relbelief.core.estimates import REPLICATES, Estimate, finite
 from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.landmarks import dips
 from pymc_relbelief.core.laws import Array
-from pymc_relbelief.core.ranking import runs
+from pymc_relbelief.core.ranking import TIE, runs
 
 # Balanced replication: it keeps the covariance, and shares out a batch that holds a huge term.
 MIXING = linalg.hadamard(REPLICATES) / np.sqrt(REPLICATES)
@@ -48,8 +48,12 @@ class FineCurve:
     @property
     def undecided(self) -> float:
         """A share of the mass whose RB may be on either side of 1, as where it runs along 1."""
-        scores, mass = self.log_rb[0, 1:] / self.mcse[1:], self.mass[0, 1:-1] * self.known[1:]
-        return float(max(mass @ (np.abs(scores - side) < 1.75) for side in (-1.75, 1.75)) / 4.5)
+        scores = self.log_rb[0] / self.mcse
+        low, high = np.minimum(scores[:-1], scores[1:]), np.maximum(scores[:-1], scores[1:])
+        # The share of each subcell below -3.5 errors, below 0, and below 3.5 errors.
+        below = np.clip((np.array([[-3.5], [0], [3.5]]) - low) / (high - low + TIE), 0, 1)
+        masses = np.diff(finite(below), axis=0) @ (self.mass[0, 1:-1] * self.known[1:])
+        return float(masses.max() / 4.5)
 
     @cached_property
     def _stretches(self) -> list[tuple[float, float, float]]:

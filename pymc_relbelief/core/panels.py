@@ -28,6 +28,7 @@ CURVE_TOLERANCE = 2e-2
 FOCUS_TOLERANCE = 3e-3
 KINK_TOLERANCE = 1e-3
 TAIL_TOLERANCE = 1e-4
+SMOOTH_SHARE = 0.3  # of the last coefficients; nine smooth panels in ten miss by under twice this
 SPIKE = 0.15  # nats above a normal peak; a spike that is lower holds under a hundredth of the mass
 MAX_RISE = 40  # nats across a panel that the Gauss rule integrates well
 FIRST_WIDTH = 5.5  # conditional standard deviations
@@ -294,10 +295,14 @@ def _fit_error(values: Array) -> Array:
     return np.fmin(0.1 * last[0] + last[1], np.inf)
 
 
+def _decay(size: Array) -> Array:
+    """Return the size of the last two Chebyshev coefficients over that of the two before."""
+    return (size[-2] + size[-1]) / (size[-4] + size[-3] + 1e-300)
+
+
 def _kink_error(size: Array) -> Array:
     """Estimate what slowly falling coefficients leave out, as at a Laplace prior's peak."""
-    last = size[-2] + size[-1]
-    return last * np.minimum(15 * (last / (size[-4] + size[-3] + 1e-300)) ** 2, 5)
+    return (size[-2] + size[-1]) * np.minimum(15 * _decay(size) ** 2, 5)
 
 
 def level_error(level: Array, miss: Array | float = 0.0) -> Array:
@@ -327,7 +332,10 @@ def _finish(
     top = at_gauss.max(axis=0)
     at_gauss -= top
     log_mass = np.log(half * (GAUSS_WEIGHTS @ np.exp(at_gauss, out=at_gauss))) + top
-    error = error + _kink_error(np.abs(TO_CHEBYSHEV[-4:] @ log_density)) / 2
+    size = np.abs(TO_CHEBYSHEV[-4:] @ log_density)
+    # What a polynomial leaves out is smaller than its last terms, if those fall fast.
+    share = np.where(error > 1, 1, np.clip(3 * _decay(size), SMOOTH_SHARE, 1))
+    error = share * error + _kink_error(size) / 2
     return Panels(path, middle, half, log_density, level, log_mass, np.fmin(error, 1))
 
 
