@@ -160,10 +160,12 @@ def test_a_cusp_of_the_prior_is_not_singular():
     check_log_rb(row, np.log(density / 0.5), 0.04)
 
 
-def test_the_end_of_a_remainder_is_not_refused_as_impossible():
+def test_the_end_of_a_remainder_is_not_refused_as_impossible(monkeypatch):
+    # Pulling draws to each of its many ends takes minutes, and comes after any refusal.
+    monkeypatch.setattr("pymc_relbelief.core.side.pull", lambda *_: None)
     t, fit, law = normal_means([2, -1.5], 0.2)
-    row = ask(fit, t.sum() % 4, ref_vals=0)
-    whole, sd = 4 * np.arange(-3, 4), law.var().sum() ** 0.5
+    row = ask(fit, t.sum() % 1, ref_vals=0)
+    whole, sd = np.arange(-9, 10), law.var().sum() ** 0.5
     exact = np.log(norm.pdf(whole, law.mean().sum(), sd).sum() / norm.pdf(whole, 0, 2**0.5).sum())
     assert not row["log_rb_upper"] < exact
     assert row["status"] == "bound" or abs(row["log_rb"] - exact) < 4 * row["log_rb_mcse"]

@@ -72,8 +72,8 @@ class BatchedGraph:
     def __init__(
         self, outputs: Sequence[Variable], inputs: Mapping[str, Variable], simplify: bool = True
     ) -> None:
-        # Folding constants must not start the C compiler.
-        with pytensor.config.change_flags(cxx=""):
+        # Folding constants must not start the C compiler, and new nodes need no stack traces.
+        with pytensor.config.change_flags(cxx="", traceback__limit=0):
             detached, self.inputs = detach(outputs, inputs)
             if simplify:
                 self.outputs = rewrite_graph(detached, include=("canonicalize", "stabilize"))
