@@ -253,7 +253,9 @@ def test_the_other_side_of_a_square_in_a_hierarchy():
     check_log_rb(row, exact, 0.05)
 
 
-@pytest.mark.parametrize(("seed", "index"), [(3002, 194), (3001, 1842), (3001, 2076), (2040, 362)])
+@pytest.mark.parametrize(
+    ("seed", "index"), [(3002, 194), (3001, 1842), (3001, 2076), (2040, 362), (2043, 383)]
+)
 def test_generated_problems_with_a_funnel_a_branch_or_waves_beyond_the_draws(seed, index):
     (verdict,), _ = generated.assess(generated.problem(seed, index))
     assert not verdict.faults and not verdict.withheld

@@ -223,12 +223,14 @@ class Side:
         doubt = shadow_errors(estimate, grid)
         if self.prior:  # the prior's tails matter only where the posterior's draws lie
             doubt = np.maximum(doubt, tail_errors(estimate, grid))
-        # If the paths reach a remote hypothesis, a search there vouches for the way to it too.
+        # If the paths reach a remote hypothesis, a search there vouches for the way to it too,
+        # though no better than for the hypothesis itself.
         for column in grid.null_columns:
             doubt[column] = 0
             if estimate.trusted[column] and grid.is_remote(self._levels, column):
                 level = grid.nearest(column, self._levels)
-                doubt[grid.columns_towards(self._levels, level, column)] = 0
+                way = grid.columns_towards(self._levels, level, column)
+                doubt[way] = np.minimum(doubt[way], estimate.mcse[column])
         return widened(estimate, doubt)
 
     def _with_counts(self, estimate: Estimate, columns: Array | list[int], aim: float) -> Estimate:
@@ -386,7 +388,9 @@ class Side:
         if remote:
             estimate = self._searched(estimate, plain, level, column)
         if self.covered:
-            estimate = self._with_more_draws(estimate, column)
+            first, estimate = estimate, self._with_more_draws(estimate, column)
+            if remote and estimate.trusted[column] > first.trusted[column]:
+                estimate = self._searched(estimate, first, level, column)
         # New draws of a prior cost less than pulled ones, however many it takes.
         if not remote or (self.crowd.redraw and not grid.is_beyond(self._levels, column)):
             always = families.survey.may_branch or "counts" in self.methods
