@@ -8,6 +8,7 @@ from scipy import special, stats
 from scipy.stats import norm
 
 import pymc_relbelief as rb
+from benchmarks import generated
 from tests.fitting import assess, check_log_rb, container, exact_fit, normal_means
 
 
@@ -101,3 +102,9 @@ def test_a_constant_element_does_not_stop_the_call():
     rb.plot_rb_forest(rows)
     with pytest.raises(ValueError, match="constant"):
         assess(*fit, {"ones": pt.stack([one, one])})
+
+
+@pytest.mark.parametrize("index", [246, 401], ids=["waves that noise hid", "a corner in a tail"])
+def test_curves_of_generated_vectors_hold_between_their_nodes(index):
+    verdicts, _ = generated.assess(generated.problem(2044, index))
+    assert not [each for each in verdicts if each.faults or each.withheld]

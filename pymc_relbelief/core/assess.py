@@ -16,7 +16,7 @@ from pymc_relbelief.core.laws import ScalarLaw
 from pymc_relbelief.core.layout import Layout, check_prior_mass
 from pymc_relbelief.core.merging import denies, spike_errors, widened
 from pymc_relbelief.core.nodes import find_span
-from pymc_relbelief.core.regridding import MAX_REGRIDS, divided
+from pymc_relbelief.core.regridding import MAX_REGRIDS, divided, is_coarse
 from pymc_relbelief.core.side import Side
 from pymc_relbelief.core.terrain import Terrain
 
@@ -125,7 +125,7 @@ def assess(
         if not (better := regridded(replace(compared(*estimates(True)), pilot=True))):
             break
         grid = better
-    after, before = estimates(False)
+    (after, before), better = estimates(False), None
     for _ in range(MAX_LATE_REGRIDS):
         if not (better := regridded(compared(after, before))):
             break
@@ -133,8 +133,10 @@ def assess(
         after, before = estimates(False)
     comparison = finished(after, before)
     # A prior that is far from the posterior shows the curve only once its draws are pulled.
-    affordable = max(posterior.evaluations, prior.evaluations) < MAX_REPEATED
-    if "umbrella" in prior.methods and affordable and not find_span(compared(after, before)):
+    unseen = "umbrella" in prior.methods and not find_span(compared(after, before))
+    # Aimed paths may be so precise that they show a misfit which noise had hidden.
+    sharpened = "aimed" in comparison.method and not better and is_coarse(comparison)
+    if (unseen or sharpened) and max(posterior.evaluations, prior.evaluations) < MAX_REPEATED:
         for _ in range(MAX_LATE_REGRIDS):
             if not (better := regridded(comparison)):
                 break

@@ -24,6 +24,7 @@ NEAR_BOUND = 0.03  # of the way from a bound to the middle of the posterior
 # A cubic fails if its error exceeds a number of nats plus a share of its rise. Across a jump the
 # error that it can see is an eighth of the rise.
 MISFIT = 0.02, 0.03
+BEND = 0.1  # of a cubic's distance from its chord; beside a corner, a quarter has been wrong
 LUMP = 0.25  # a misfit of that density which moves the ends of regions
 SHAPE_MISFIT = 0.05  # of the posterior density, which only spreads the mass within an interval
 PLUNGE = 20.0  # nats across an interval, in which a corner or a mode may hide from every check
@@ -72,7 +73,7 @@ def _interpolate(nodes: Nodes) -> Iterator[FineCurve]:
     (log_density,) = own.through(nodes.log_density[None])
     misfit = intervals.misfit(np.array([log_density, log_density - log_rb[0]]))
     broken, plain = _failures(nodes, cubics, misfit)
-    log_rb[-1] = log_rb[0] + _doubt(nodes, cubics.doubt, misfit, broken) + SAG
+    log_rb[-1] = log_rb[0] + _doubt(nodes, log_rb[0], cubics.doubt, misfit, broken) + SAG
     mcse = np.sqrt(mean_square(log_rb[1:-1] - log_rb[0]))
     chords = nodes.mcse[:-1, None] + (nodes.mcse[1:] - nodes.mcse[:-1])[:, None] * STEPS
     mcse = np.hypot(np.maximum(chords, mcse), log_rb[-1] - log_rb[0])
@@ -112,7 +113,7 @@ def _failures(nodes: Nodes, cubics: Cubics, misfit: Misfit) -> tuple[Array, Arra
     return lost | (error > 0), lost | (error > 4 * noise)
 
 
-def _doubt(nodes: Nodes, doubt: Array, misfit: Misfit, broken: Array) -> Array:
+def _doubt(nodes: Nodes, log_rb: Array, doubt: Array, misfit: Misfit, broken: Array) -> Array:
     """Return the error of the interpolation at each fine level, with its likely sign."""
     widths = nodes.widths
     # A cubic may be lucky in its own differences, though its neighbours show the curve to be rough.
@@ -133,7 +134,11 @@ def _doubt(nodes: Nodes, doubt: Array, misfit: Misfit, broken: Array) -> Array:
     # No mass checks a steep interval, where a dip between two modes may be of any depth.
     steep = np.abs(nodes.log_density[1:] - nodes.log_density[:-1]) > STEEP / 2
     factor = np.where(nodes.rough, np.where(steep, 8, 2), 1)
-    return np.copysign(np.maximum(np.abs(doubt), bump) * factor[:, None], signs)
+    error = np.maximum(np.abs(doubt), bump) * factor[:, None]
+    # A corner among a cubic's nodes bends it, and may cancel in their differences.
+    bends = log_rb - nodes.rows[0, :-1, None] - np.diff(nodes.rows[0])[:, None] * STEPS
+    unchecked = (nodes.turns & nodes.paired & misfit.steep)[:, None]
+    return np.copysign(np.maximum(error, np.where(unchecked, BEND * np.abs(bends), 0)), signs)
 
 
 def _steady(log_rb: Array, nodes: Nodes) -> None:

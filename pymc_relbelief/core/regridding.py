@@ -26,6 +26,12 @@ def on_finer_grids(compare: Callable[[Array], Comparison], layout: Layout) -> Co
     return compare(extra)
 
 
+def is_coarse(comparison: Comparison) -> bool:
+    """Whether more nodes would change what follows from the curve."""
+    (fine,) = interpolate([comparison])
+    return fine is not None and fine.is_coarse
+
+
 def divided(intervals: Array, layout: Layout) -> Array:
     """Return new nodes for intervals: evenly spaced, and among the draws if they crowd."""
     nodes, levels = [np.zeros(0)], layout.support.level(layout.continuous)
