@@ -14,6 +14,7 @@ from pymc_relbelief.api.prior_sensitivity import prior_sensitivity
 from pymc_relbelief.api.relative_belief import relative_belief
 from pymc_relbelief.api.sample_size import sample_size
 from pymc_relbelief.api.summary import summary
+from pymc_relbelief.api.variables import variables
 from pymc_relbelief.plots.bias import plot_bias
 from pymc_relbelief.plots.compare import plot_compare
 from pymc_relbelief.plots.prior_conflict import plot_prior_conflict
@@ -41,4 +42,5 @@ __all__ = [
     "relative_belief",
     "sample_size",
     "summary",
+    "variables",
 ]

@@ -3,6 +3,7 @@
 import bambi as bmb
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from scipy import stats
 
@@ -44,9 +45,25 @@ def test_coefficients_intercept_contrast_and_factor(data):
     check_log_rb(
         assess(idata, model, {"c - b": levels[1] - levels[0]}, ref_vals=0), exact([0, 0, -1, 1, 0])
     )
+    v, centre = rb.variables(model), predictors.mean(axis=0)
+    at_three = exact([1, *([3, 0, 0, 0] - centre)])
+    line = {"mean at 3": v["Intercept"] + 3 * v["x"]}
+    check_log_rb(assess(idata, model, line, ref_vals=0), at_three)
+    check_log_rb(assess(idata, model, {"first": v["mu"][0]}, ref_vals=0), exact(design[0]))
     check_log_rb(assess(idata, model, "g", rb.concentration), exact(*np.eye(5)[2:]))
     with pytest.raises(ValueError, match="pass the Bambi model"):
         assess(idata, model.backend.model, "x")
+
+
+def test_the_centred_intercept_is_refused_however_it_is_reached(data):
+    model = bmb.Model("y ~ x", data)
+    v = rb.variables(model)
+    with model.backend.model as inner:
+        centred = inner["Intercept"]
+        pm.Deterministic("at_one", centred + inner["x"])
+    for question in ({"q": centred}, {"q": v["Intercept"] - centred}, "at_one"):
+        with pytest.raises(ValueError, match=r"rb.variables\(model\)"):
+            rb.bias(question, ref_val=0, delta=0.1, model=model)
 
 
 @pytest.mark.parametrize("noncentered", [True, False])
@@ -54,6 +71,7 @@ def test_group_level_sd_of_zero(data, noncentered):
     effect = bmb.Prior("Normal", mu=0, sigma=bmb.Prior("LogNormal", mu=-0.5, sigma=0.5))
     priors = {"Intercept": STANDARD, "1|g": effect, "sigma": 1}
     model = bmb.Model("y ~ 1 + (1|g)", data, priors=priors, noncentered=noncentered)
+    model.set_alias({"sigma": "sd"})
     idata = model.fit(target_accept=0.95, **OPTIONS)
     same = data["g"].to_numpy()[:, None] == data["g"].to_numpy()
 
@@ -64,7 +82,7 @@ def test_group_level_sd_of_zero(data, noncentered):
         lambda s: np.vectorize(log_marginal)(np.exp(s)) + stats.norm.logpdf(s, -0.5, 0.5),
         np.linspace(-4, 3, 201),
     )
-    check_log_rb(assess(idata, model, "1|g_sigma", ref_vals=0), log_marginal(0) - total, 0.05)
+    check_log_rb(assess(idata, model, "1|g_sd", ref_vals=0), log_marginal(0) - total, 0.05)
 
 
 def test_priors_scaled_from_the_response_are_noted(data):

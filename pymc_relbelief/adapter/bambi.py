@@ -7,6 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 
 from pymc_relbelief.core.laws import Array
 
@@ -14,6 +15,11 @@ from pymc_relbelief.core.laws import Array
 def is_bambi(model: Any) -> bool:
     """Whether this is a Bambi model, without importing Bambi."""
     return any(kind.__module__.startswith("bambi.") for kind in type(model).__mro__)
+
+
+def is_uncentred(variable: Variable) -> bool:
+    """Whether this is an intercept as the posterior stores it."""
+    return hasattr(variable.tag, "uncentred")
 
 
 class BambiModel:
@@ -54,15 +60,30 @@ class BambiModel:
                 )
                 yield intercept, names, np.asarray(built.design_matrix_without_intercept).mean(0)
 
-    def reported_variables(self) -> dict[str, Variable]:
+    def uncentred_intercepts(self) -> dict[str, Variable]:
         """Return the uncentred intercepts as expressions in the sampled variables."""
         expressions = {}
         for intercept, names, means in self._centring():
             centred = self.pymc[intercept]
             coefficients = [self.pymc[name].reshape((-1, centred.size)) for name in names]
             shift = pt.dot(means, pt.concatenate(coefficients))
-            expressions[intercept] = centred - shift.reshape(centred.shape)
+            expressions[intercept] = uncentred = centred - shift.reshape(centred.shape)
+            uncentred.name, uncentred.tag.uncentred = intercept, True
         return expressions
+
+    def check_intercepts(self, label: str, expression: Variable) -> None:
+        """Refuse an expression that takes a centred intercept for the one that Bambi reports."""
+        # Bambi's own deterministics pair it with centred predictors.
+        sound = {*self.pymc.deterministics} & {*ancestors(self.pymc.observed_RVs)}
+        sound |= {*self.pymc.observed_RVs, *filter(is_uncentred, ancestors([expression]))}
+        used = set(ancestors([expression], sound))
+        for intercept, *_ in self._centring():
+            if self.pymc[intercept] in used:
+                raise ValueError(
+                    f"{label!r} uses {intercept} of backend.model, which is the intercept at the "
+                    "predictors' means and not the one in the posterior. Take the variables from "
+                    f"rb.variables(model), as in rb.variables(model)[{intercept!r}]."
+                )
 
     def sampled_variables(self, posterior: xr.Dataset) -> xr.Dataset:
         """Undo Bambi's changes to a posterior: centre the intercepts and restore the offsets."""
@@ -77,8 +98,12 @@ class BambiModel:
                 changed[intercept] = stored + (means @ coefficients).reshape(stored.shape)
         for rv in self.pymc.free_RVs:
             effect = rv.name.removesuffix("_offset")
-            if rv.name not in posterior and effect in posterior and f"{effect}_sigma" in posterior:
-                changed[rv.name] = posterior[effect] / posterior[f"{effect}_sigma"]
+            if rv.name not in posterior and effect in posterior:
+                # The effect is the offset times a scale, which an alias may have renamed.
+                others = set(self.pymc.named_vars.values()) - {self.pymc[effect]}
+                (scale,) = others.intersection(ancestors([self.pymc[effect]], others)) - {rv}
+                if scale.name in posterior:
+                    changed[rv.name] = posterior[effect] / posterior[scale.name]
         return posterior.assign(changed)
 
     def _in_model_order(self, posterior: xr.Dataset, name: str) -> xr.DataArray:

@@ -21,6 +21,7 @@ MIN_DRAWS = 64
 MAX_DIVERGENT_SHARE = 0.005
 GIBBS_STATISTICS = {"accept", "accepted", "nstep_in", "p_jump", "scaling"}
 REFIT = "Pass the model that was fitted, with its data, or sample again."
+UNSLICE = "Pass all of idata, and select the rows with coords=."
 
 type Groups = Mapping[str, xr.Dataset]
 
@@ -37,6 +38,7 @@ class Fit:
 
 def load_fit(view: ModelView, groups: Groups, rng: np.random.Generator) -> Fit:
     """Check the fit against the model and return it in unconstrained coordinates."""
+    _check_whole(view, groups["posterior"], list(view.free))
     if changed := changed_data(view, groups):
         raise ValueError(
             f"The data {', '.join(changed)} differ from those that were fitted, as after "
@@ -93,6 +95,7 @@ def changed_data(view: ModelView, groups: Groups) -> list[str]:
 def free_draws(view: ModelView, groups: Groups, names: list[str]) -> tuple[dict[str, Array], int]:
     """Return the draws of the named free variables, chain after chain, and the chain count."""
     posterior = with_sample_dims(groups["posterior"])
+    _check_whole(view, posterior, names)
     if view.bambi:
         posterior = view.bambi.sampled_variables(posterior)
     elif posterior.attrs.get("modeling_interface") == "bambi":
@@ -117,9 +120,27 @@ def free_draws(view: ModelView, groups: Groups, names: list[str]) -> tuple[dict[
         if len(expected) != len(found) or any(
             size not in (None, length) for size, length in zip(expected, found, strict=True)
         ):
-            raise ValueError(f"{name} has shape {found} in the fit, not {expected}. {REFIT}")
+            raise ValueError(
+                f"{name} has shape {found} in the fit, not {expected}. {REFIT} If idata was "
+                f"sliced: {UNSLICE}"
+            )
         values[name] = array.astype(float if rv.dtype.startswith("float") else np.int64, copy=False)
     return values, posterior.sizes["chain"]
+
+
+def _check_whole(view: ModelView, posterior: xr.Dataset, names: list[str]) -> None:
+    """Refuse a posterior that holds only part of a dimension of these free variables."""
+    for name in names:
+        for dim in view.model.named_vars_to_dims.get(name) or ():
+            if dim not in posterior.coords:
+                continue
+            labels, kept = view.model.coords.get(dim), posterior[dim]
+            size = len(labels) if labels else int(view.model.dim_lengths[dim].eval())
+            if kept.size < size or not kept.ndim:
+                raise ValueError(
+                    f"idata has {kept.size} of the {size} coordinates of {dim}, and the model "
+                    f"needs all of {name}. {UNSLICE} If the model has changed: {REFIT}"
+                )
 
 
 def with_sample_dims(group: xr.Dataset) -> xr.Dataset:

@@ -11,6 +11,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.elemwise import Elemwise
 
+from pymc_relbelief.adapter.bambi import is_uncentred
 from pymc_relbelief.adapter.graphs import BatchedGraph, as_tensor
 from pymc_relbelief.adapter.program import Program
 from pymc_relbelief.adapter.simulation import random_ancestors
@@ -42,16 +43,11 @@ class Quantity:
         )
 
 
-def variable_names(view: ModelView) -> list[str]:
-    """Name the variables that a user can select."""
-    model = view.model
-    return [v.name for v in (*model.free_RVs, *model.deterministics, *model.observed_RVs)]
-
-
 def named_quantity(view: ModelView, name: str) -> Quantity:
     """Return a variable of the model, as the user sees it in the posterior."""
-    reported = view.bambi.reported_variables() if view.bambi else {}
-    variable = reported.get(name, view.model.named_vars[name])
+    variable = view.reported[name]
+    if view.bambi:
+        view.bambi.check_intercepts(name, variable)
     dims = view.model.named_vars_to_dims.get(name) or ()
     return Quantity(name, as_tensor(variable), dims, view.model.coords)
 
@@ -74,8 +70,11 @@ def expression_quantity(view: ModelView, label: str, expression: Any) -> Quantit
         if not (isinstance(v, Constant) or hasattr(v, "container"))
     ]:
         raise ValueError(f"{label!r} depends on {loose[0]}, which is not a variable of the model.")
+    if view.bambi:
+        view.bambi.check_intercepts(label, expression)
     dims = getattr(expression.type, "dims", None)
-    if dims is None and view.model.named_vars.get(expression.name) is expression:
+    named = view.model.named_vars.get(expression.name) is expression or is_uncentred(expression)
+    if dims is None and named:
         dims = view.model.named_vars_to_dims.get(expression.name)
     return Quantity(label, as_tensor(expression), dims or (), view.model.coords)
 

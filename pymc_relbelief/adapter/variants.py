@@ -14,7 +14,7 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from pymc_relbelief.adapter.fit import Fit
-from pymc_relbelief.adapter.quantities import Quantity, named_quantity, variable_names
+from pymc_relbelief.adapter.quantities import Quantity, named_quantity
 from pymc_relbelief.adapter.view import ModelView, view_model
 
 
@@ -74,7 +74,7 @@ def _whole_model(view: ModelView, model: Any) -> Variant:
         )
 
     def expression(quantity: Quantity) -> Variable:
-        if quantity.name not in variable_names(other):
+        if quantity.name not in other.reported:
             raise ValueError(f"it has no variable {quantity.name!r}; add a Deterministic")
         return named_quantity(other, quantity.name).expression
 

@@ -32,6 +32,20 @@ def find_model(model: Any) -> Any:
 
 def view_model(model: Any, potentials: Mapping[str, str] | None = None) -> ModelView:
     """Check a PyMC or Bambi model, by default the one in context, and wrap it."""
+    model, bambi = unwrap(model)
+    if not model.free_RVs:
+        raise ValueError("The model has no free variables.")
+    return ModelView(model, _check_potentials(model, potentials or {}), bambi)
+
+
+def reported_variables(model: Model, bambi: BambiModel | None) -> dict[str, Variable]:
+    """Return the variables that a user can select, as the posterior stores them."""
+    own = {v.name: v for v in (*model.free_RVs, *model.deterministics, *model.observed_RVs)}
+    return own | (bambi.uncentred_intercepts() if bambi else {})
+
+
+def unwrap(model: Any) -> tuple[Model, BambiModel | None]:
+    """Return the PyMC model that is meant, and the Bambi model around it if there is one."""
     model = find_model(model)
     if model is None:
         raise TypeError("This needs the model: pass model=, or call it inside `with model:`.")
@@ -39,10 +53,7 @@ def view_model(model: Any, potentials: Mapping[str, str] | None = None) -> Model
     model = bambi.pymc if bambi else model
     if not hasattr(model, "free_RVs"):
         raise TypeError(f"model must be a PyMC or Bambi model, not {type(model).__name__}.")
-    model = model.root
-    if not model.free_RVs:
-        raise ValueError("The model has no free variables.")
-    return ModelView(model, _check_potentials(model, potentials or {}), bambi)
+    return model.root, bambi
 
 
 def _check_potentials(model: Model, declared: Mapping[str, str]) -> dict[str, str]:
@@ -103,6 +114,11 @@ class ModelView:
         view = ModelView(self.model, self.potentials, self.bambi, omitted=self.omitted)
         view.factors = {name: self.factors[name] for name in self.prior_factors}
         return view
+
+    @cached_property
+    def reported(self) -> dict[str, Variable]:
+        """The variables that a user can select."""
+        return reported_variables(self.model, self.bambi)
 
     def is_prior_potential(self, name: str) -> bool:
         """Whether the factor is a Potential that the user assigned to the prior."""

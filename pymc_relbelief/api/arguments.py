@@ -6,14 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 from arviz_base import rcParams
 
-from pymc_relbelief.adapter.quantities import (
-    Quantity,
-    expression_quantity,
-    named_quantity,
-    variable_names,
-)
+from pymc_relbelief.adapter.quantities import Quantity, expression_quantity, named_quantity
 from pymc_relbelief.adapter.view import ModelView
 from pymc_relbelief.core.belief import Hypothesis
 
@@ -60,7 +57,7 @@ def select_quantities(
     view: ModelView, var_names: Any, filter_vars: str | None = None
 ) -> list[Quantity]:
     """Resolve names, model variables, or a dict of label to expression."""
-    known = variable_names(view)
+    known = list(view.reported)
     if isinstance(var_names, Mapping):
         if not var_names:
             raise ValueError("var_names selects nothing.")
@@ -87,6 +84,11 @@ def as_positive(value: Any, name: str) -> float:
     return number
 
 
+def is_labelled_array(value: Any) -> bool:
+    """Whether this is a Series, or a DataArray with a dimension."""
+    return isinstance(value, pd.Series | xr.DataArray) and value.ndim > 0
+
+
 def as_hypothesis(value: Any) -> Hypothesis | None:
     """Convert a reference value or a `(low, high)` pair."""
     if value is None:
@@ -96,6 +98,8 @@ def as_hypothesis(value: Any) -> Hypothesis | None:
         if np.isinf(number):
             raise ValueError("A reference value must be finite; only an interval's end may not be.")
         return Hypothesis(number, number)
+    if is_labelled_array(value):
+        raise ValueError("This takes one reference value, or a tuple (low, high) as an interval.")
     if len(value) != 2:
         raise ValueError(
             f"ref_vals takes a value, a (low, high) pair, or a dict of these, not {value!r}."

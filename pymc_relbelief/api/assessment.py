@@ -16,7 +16,8 @@ from pymc_relbelief.adapter.quantities import Quantity, distance_from_zero, marg
 from pymc_relbelief.adapter.view import find_model, view_model
 from pymc_relbelief.api.arguments import select_names, select_quantities
 from pymc_relbelief.api.progress import progress_bar
-from pymc_relbelief.api.request import Element, Request
+from pymc_relbelief.api.request import Request
+from pymc_relbelief.api.rows import Element
 from pymc_relbelief.core.belief import Belief, Question
 from pymc_relbelief.core.from_draws import guess_support
 from pymc_relbelief.core.laws import Array, Pair, Samples, robust_scale

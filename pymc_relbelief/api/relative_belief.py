@@ -39,11 +39,12 @@ def relative_belief(
     var_names : str, list of str, or dict of str to PyTensor expression
         The quantities: variables of the model, or expressions written after sampling. One that
         involves an observed variable or a future observation is treated as predictive.
-    ref_vals : float, (low, high), or dict of these by name, optional
+    ref_vals : float, (low, high), Series, DataArray, or dict of these by name, optional
         The hypothesis: a value, or a closed interval whose ends may be infinite. A key may name
-        a variable or one row, such as ``"theta[Choate]"``. For a boolean quantity the hypothesis
-        is that it is true. Without one, only the curve, the estimate and the regions are given.
-    delta : float or dict of float by name, optional
+        a variable or one row, such as ``"theta[Choate]"``. A Series or DataArray gives each row
+        its own value, matched by label. For a boolean quantity the hypothesis is that it is
+        true. Without one, only the curve, the estimate and the regions are given.
+    delta : float, Series, DataArray, or dict of these by name, optional
         The smallest difference that matters. Values are grouped into cells of width
         ``2 * delta``, one of which is ``ref_val ± delta``.
     ci_prob : float or list of float, optional

@@ -13,7 +13,6 @@ import numpy as np
 
 from pymc_relbelief.adapter.experiment import Design
 from pymc_relbelief.adapter.fit import load_fit
-from pymc_relbelief.adapter.quantities import variable_names
 from pymc_relbelief.adapter.view import ModelView
 from pymc_relbelief.api.arguments import select_quantities
 from pymc_relbelief.api.progress import progress_bar
@@ -35,8 +34,8 @@ def scalar_design(
 ) -> tuple[Design, str]:
     """Resolve one scalar: a name, a label such as `beta[0]`, or a dict with one expression."""
     label = None
-    if isinstance(var_name, str) and var_name not in variable_names(view):
-        owners = [name for name in variable_names(view) if var_name.startswith(f"{name}[")]
+    if isinstance(var_name, str) and var_name not in view.reported:
+        owners = [name for name in view.reported if var_name.startswith(f"{name}[")]
         if owners:
             label, var_name = var_name, max(owners, key=len)
     quantity, *others = select_quantities(view, var_name)
