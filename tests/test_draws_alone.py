@@ -212,7 +212,7 @@ def test_the_curve_has_no_values_in_a_gap_of_the_prior(seed):
 
 @pytest.mark.parametrize(
     ("seed", "index"),
-    [(2040, 577), (2041, 226), (2041, 373), (2041, 979), (2042, 100), (2042, 299)],
+    [(2040, 577), (2041, 226), (2041, 373), (2041, 979), (2042, 100), (2042, 299), (2044, 801)],
 )
 def test_generated_problems_with_a_feature_that_the_series_smooths(seed, index):
     (verdict,), _ = generated.assess(replace(generated.problem(seed, index), alone=True))

@@ -125,6 +125,9 @@ def _conclude(comparison: Comparison, question: Question, fine: FineCurve | None
     error = math.hypot(spread(plausible), unresolved.sum() / 4.5 + 1e-10, shifted)
     if fine:  # where RB only crosses 1, the undecided mass is up to twice that, and adds nothing
         error = max(error, fine.undecided - error)
+    # A discrete value whose RB is near 1 counts whole or not at all, though the replicates agree.
+    near_one = np.abs(items.log) < 3.5 * items.mcse
+    error = max(error, ranking.mass[0, : len(near_one)][near_one].max(initial=0) / 4.5)
     inferences = Inferences(
         *strength,
         *estimate,
