@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from pytensor.graph.basic import Variable
-
 from pymc_relbelief.adapter.view import reported_variables, unwrap
 
 
-def variables(model: Any = None) -> dict[str, Variable]:
+def variables(model: Any = None) -> dict[str, Any]:
     """Return a model's variables by name, each meaning what the posterior stores under that name.
 
     Use it to write expressions for a Bambi model. The PyMC model inside one has the centred
