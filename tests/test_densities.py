@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 from pymc.distributions.shape_utils import change_dist_size
 
-from pymc_relbelief.adapter import graphs
+from pymc_relbelief.adapter import safety
 from pymc_relbelief.adapter.space import Space
 from pymc_relbelief.adapter.view import view_model
 
@@ -105,5 +105,5 @@ AWKWARD = {
 def test_awkward_graphs_run_on_batches(name, monkeypatch):
     with pm.Model() as model:
         AWKWARD[name](pm.Normal("slope") * np.linspace(-1, 1, 30))
-    monkeypatch.delattr(graphs, "LoopedProgram")
+    monkeypatch.delattr(safety, "LoopedProgram")
     check_against_pymc(model)

@@ -9,7 +9,7 @@ from pymc.backends.arviz import find_observations
 from pymc.model import Model
 from pytensor.graph.basic import Variable
 
-from pymc_relbelief.adapter.prior import Prior, depends_on_data, draw_prior
+from pymc_relbelief.adapter.prior import Prior, draw_prior, misdrawn
 from pymc_relbelief.adapter.simulation import lacks_sampler, random_ancestors
 from pymc_relbelief.adapter.view import ModelView
 
@@ -32,11 +32,14 @@ class Observations:
 def doubtful_prior(view: ModelView, rng: np.random.Generator) -> Prior | None:
     """Draw the part of the prior whose mass may not be 1. This refuses an improper prior."""
     names = [name for name in view.free if view.restricts(name) or _doubtful(view, name)]
+    # A density that its own sampler does not follow may not be normalised either.
+    if plain := [n for n in view.free if n not in names and not view.depends_on_data([n])]:
+        names += misdrawn(view, plain, rng)
     potentials = [view.factors[name] for name in view.prior_factors if name not in view.free]
     names += view.free_ancestors(potentials)
     if not names:
         return None
-    if depends_on_data(view, names):
+    if view.depends_on_data(names):
         raise ValueError(
             f"The prior of {', '.join(names)} needs normalising, but depends on an observed "
             "variable. Use the data's values in that prior, not the observed variable."

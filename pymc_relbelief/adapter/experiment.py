@@ -1,9 +1,8 @@
 """A model as an experiment: simulate its data, and evaluate its likelihood on any data."""
 
-import contextlib
 import sys
 from collections.abc import Callable, Mapping
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import cloudpickle
@@ -18,18 +17,21 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.shape import Shape, Shape_i
 
+from pymc_relbelief.adapter.ancestral import TESTED_DRAWS, TESTED_VALUES
 from pymc_relbelief.adapter.graphs import BatchedGraph
 from pymc_relbelief.adapter.non_centring import non_centred
-from pymc_relbelief.adapter.prior import depends_on_data, draw_prior
-from pymc_relbelief.adapter.program import Program
+from pymc_relbelief.adapter.prior import draw_prior
 from pymc_relbelief.adapter.quantities import QuantityFunction
+from pymc_relbelief.adapter.safety import SafeProgram
 from pymc_relbelief.adapter.simulation import Simulator, lacks_sampler, random_ancestors
 from pymc_relbelief.adapter.space import Space, flatten
 from pymc_relbelief.adapter.view import ModelView
+from pymc_relbelief.core.balance import in_balance
 from pymc_relbelief.core.laws import Array, Density, Draws, ScalarLaw
-from pymc_relbelief.core.simulation.experiment import Experiment
+from pymc_relbelief.core.simulation.experiment import Experiment, simulate_or_nan
 
 CANNOT = "The observations cannot be simulated:"
+MIN_TESTED = 64  # data sets; if fewer can be simulated, the simulation itself says so
 
 
 class Design:
@@ -119,9 +121,7 @@ class Design:
             return flatten(draw_data(view.constrain(space, points), len(points), rng))
 
         try:
-            # A ValueError concerns only these values of the parameters.
-            with contextlib.suppress(ValueError):
-                simulate(self._sample, np.random.default_rng(0))
+            self._check_data(likelihood, simulate)
         except NotImplementedError as error:
             raise ValueError(
                 f"{CANNOT} one of {', '.join(likelihood.layout.names)} has a density but no way "
@@ -149,6 +149,25 @@ class Design:
             not likelihood.layout.continuous.any(),
             prior.cost + likelihood.cost(self._sample, self.observed_data()[None]),
         )
+
+    def _check_data(self, likelihood: _Likelihood, simulate: Callable) -> None:
+        """Refuse data whose sampler and logp are of two different distributions."""
+        rng, layout = np.random.default_rng(0), likelihood.layout
+        count = int(np.clip(TESTED_VALUES / len(layout.continuous), 256, TESTED_DRAWS))
+        marginal = self._marginal.draws.points
+        repeated = np.resize(marginal, (count, marginal.shape[1]))
+        points = self._space.pack(self._completed(repeated, rng))
+        data = simulate_or_nan(simulate, points, len(layout.continuous), rng)
+        usable = np.isfinite(data).all(axis=1)
+        for name, columns in layout.columns.items() if usable.sum() > MIN_TESTED else ():
+            together = bool(getattr(self._view.factors[name].owner.op, "ndim_supp", 1))
+            continuous = bool(layout.continuous[columns].all())
+            log = partial(likelihood, points[usable])
+            if not in_balance(log, data[usable], columns, continuous, rng, together):
+                raise ValueError(
+                    f"{CANNOT} PyMC's draws of {name} do not follow its logp. Write it as "
+                    "pm.CustomDist with dist=, which derives one from the other."
+                )
 
     def _law(self, space: Space, density: Density, draws: Draws) -> ScalarLaw:
         if self._function is not None:
@@ -214,8 +233,8 @@ class _Likelihood:
         )
         inputs = {**view.value_vars, **{rv.name: variable for rv, variable in data.items()}}
         graph = BatchedGraph([sum(logp.sum() for logp in logps)], inputs)
-        self._program = graph.program()
-        self._gradient: Callable[[], Program] = cache(
+        self._program = graph.program(verify=True)
+        self._gradient: Callable[[], SafeProgram] = cache(
             lambda: graph.gradient(graph.outputs[0], space.names, simplify=True)
         )
 
@@ -270,7 +289,7 @@ def _check_simulable(view: ModelView, expression: Variable | None) -> None:
                     f"{CANNOT} the data {source.name} are both observed and a predictor. Write "
                     "the dependence as a distribution, such as pm.AR."
                 )
-    if depends_on_data(view, list(view.free)):
+    if view.depends_on_data(view.free):
         raise ValueError(f"{CANNOT} a free variable depends on an observed one.")
     if expression is not None:
         if random_ancestors([expression], model.free_RVs):

@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_relbelief.adapter.fit import Fit, Groups, changed_data, free_draws, load_fit
 from pymc_relbelief.adapter.non_centring import STANDARDISE, convert, non_centred
-from pymc_relbelief.adapter.prior import Prior, depends_on_data, draw_prior
+from pymc_relbelief.adapter.prior import Prior, draw_prior
 from pymc_relbelief.adapter.quantities import Quantity, QuantityFunction, depends_on, is_predictive
 from pymc_relbelief.adapter.simulation import Simulator, lacks_sampler, random_ancestors
 from pymc_relbelief.adapter.space import Space
@@ -58,7 +58,7 @@ class FittedModel:
     def needs_simulation(self, quantity: Quantity) -> bool:
         """Whether the quantity's prior has no density on the free variables alone."""
         names = self.view.free_ancestors([quantity.expression])
-        return self.is_predictive(quantity) or depends_on_data(self.view, names)
+        return self.is_predictive(quantity) or self.view.depends_on_data(names)
 
     def shape(self, quantity: Quantity) -> tuple[int, ...]:
         """Return the quantity's shape."""

@@ -1,7 +1,6 @@
 """Turn the graph of one point into programs that evaluate batches of points."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 
 import pytensor
@@ -15,8 +14,10 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.scan.op import Scan
 
-from pymc_relbelief.adapter.program import LoopedProgram, Program
+from pymc_relbelief.adapter.kernels import Unbatchable
+from pymc_relbelief.adapter.program import Program
 from pymc_relbelief.adapter.rewrites import OPEN, PREPARE, UNLOOP, difference_shapes, rewritten
+from pymc_relbelief.adapter.safety import SafeProgram, Trust
 
 
 def is_labelled(variable: Variable) -> bool:
@@ -30,9 +31,12 @@ def as_tensor(variable: Variable) -> Variable:
 
 
 def detach(
-    outputs: Sequence[Variable], inputs: Mapping[str, Variable]
+    outputs: Sequence[Variable], inputs: Mapping[str, Variable], opened: bool = True
 ) -> tuple[list[Variable], dict[str, Variable]]:
-    """Copy a graph as plain tensor operations, cut at `inputs`, with its data as constants."""
+    """Copy a graph as plain tensor operations, cut at `inputs`, with its data as constants.
+
+    If `opened`, wrapped graphs are inlined, and invalid parameters give no mass, not an error.
+    """
     fresh = {name: as_tensor(variable).type(name=name) for name, variable in inputs.items()}
     replacements = {
         variable: variable.type.filter_variable(fresh[name]) for name, variable in inputs.items()
@@ -44,12 +48,13 @@ def detach(
     outputs = clone_replace([as_tensor(output) for output in outputs], replacements)
     if any(map(is_labelled, ancestors(outputs))):
         outputs = rewrite_graph(outputs, include=("lower_xtensor",))
-    return rewritten(outputs, OPEN), fresh
+    return rewritten(outputs, OPEN if opened else ()), fresh
 
 
-def has_scan(outputs: Sequence[Variable]) -> bool:
-    """Whether the graph holds a loop, which does not vectorise."""
-    return any(v.owner and isinstance(v.owner.op, Scan) for v in ancestors(outputs))
+def refuse_scans(outputs: Sequence[Variable]) -> None:
+    """Stop at a graph that holds a loop, which does not vectorise."""
+    if any(v.owner and isinstance(v.owner.op, Scan) for v in ancestors(outputs)):
+        raise Unbatchable("the graph holds a loop")
 
 
 def vectorize(
@@ -79,24 +84,30 @@ class BatchedGraph:
                 self.outputs = rewrite_graph(detached, include=("canonicalize", "stabilize"))
             else:
                 self.outputs = rewritten(detached, [MergeOptimizer()])
+        self._trust = Trust()
 
     @cached_property
     def _vectorized(self) -> tuple[list[Variable], dict[str, Variable]]:
         return vectorize(self.outputs, self.inputs)
 
-    def program(self, indices: Sequence[int] | None = None) -> Program:
-        """Return the program for some of the outputs, by default all."""
-        indices = range(len(self.outputs)) if indices is None else indices
-        single = [self.outputs[i] for i in indices]
-        if not has_scan(single):
-            with suppress(NotImplementedError):  # some operations have no batched form
-                batched, inputs = self._vectorized
-                return Program(inputs, [batched[i] for i in indices], [v.ndim for v in single])
-        return LoopedProgram(self.inputs, single)
+    def program(self, indices: Sequence[int] | None = None, verify: bool = False) -> SafeProgram:
+        """Return the program for some of the outputs, by default all.
+
+        If asked to `verify` itself, it sends all this graph's programs to the loop when it fails.
+        """
+        chosen = range(len(self.outputs)) if indices is None else indices
+        single = [self.outputs[i] for i in chosen]
+
+        def batched() -> Program:
+            refuse_scans(single)
+            outputs, inputs = self._vectorized
+            return Program(inputs, [outputs[i] for i in chosen], [v.ndim for v in single])
+
+        return SafeProgram(self.inputs, single, batched, self._trust, verify)
 
     def gradient(
         self, scalar: Variable, names: Sequence[str], simplify: bool = False, **extra: Variable
-    ) -> Program:
+    ) -> SafeProgram:
         """Return a program for `scalar`, built on the outputs, and its gradients.
 
         A gradient that does not exist is zero. Gradients only steer the samplers and the choice
@@ -112,4 +123,6 @@ class BatchedGraph:
             found = [pt.zeros_like(variable) for variable in smooth]
         by_input = dict(zip(smooth, found, strict=True))
         gradients = [by_input.get(v, pt.zeros_like(v, dtype="float64")) for v in wanted]
-        return BatchedGraph([scalar, *gradients], {**self.inputs, **extra}, simplify).program()
+        graph = BatchedGraph([scalar, *gradients], {**self.inputs, **extra}, simplify)
+        graph._trust = self._trust
+        return graph.program()

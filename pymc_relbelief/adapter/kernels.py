@@ -24,6 +24,10 @@ COSTS |= {"Exp": 2, "Log": 2, "Log1p": 4, "Pow": 4, "Sin": 15, "Cos": 15}
 COSTS |= {"I0e": 40, "I1e": 40, "I0": 40, "I1": 40, "Ive": 200, "Hyp2F1": 400}
 
 
+class Unbatchable(Exception):
+    """The graph must be evaluated point by point."""
+
+
 def _fold(ufunc: np.ufunc) -> Callable[..., Array]:
     # Small operands first, so that only the last steps touch large arrays.
     return lambda *operands: reduce(_laid_out(ufunc), sorted(operands, key=np.size))
@@ -113,10 +117,12 @@ def kernel_for(node: Apply) -> Callable[..., Any]:
     if isinstance(op, Blockwise) and (function := _batched_kernel(node)):
         return function
     if isinstance(op, Blockwise) and "linalg" in type(op.core_op).__module__:
-        return _forgiving(_perform(node))
+        return _forgiving(own_kernel(node))
+    if isinstance(op, Blockwise):
+        return _by_rows(node)
     if ufunc := REDUCTIONS.get(type(op).__name__):
         return partial(_reduce, ufunc, op.axis)
-    return _perform(node)
+    return own_kernel(node)
 
 
 def node_cost(node: Apply, size: int, inputs: list[Any]) -> float:
@@ -125,7 +131,7 @@ def node_cost(node: Apply, size: int, inputs: list[Any]) -> float:
     if isinstance(op, Elemwise):
         return size * COSTS.get(type(op.scalar_op).__name__, 1)
     if isinstance(op, RandomVariable):
-        return 12 * size
+        return 12 * size + LOOP_COST * _is_foreign(op)
     if not isinstance(op, Blockwise):
         return max(size, np.size(inputs[0]) if type(op).__name__ == "Sum" else 0)
     looped = op.gufunc_spec is None and _batched_kernel(node) is None
@@ -151,13 +157,43 @@ def _with_output_type(function: Callable[..., Any], node: Apply) -> Callable[...
     )
 
 
-def _draw(node: Apply, rng: np.random.Generator, size: Any, *parameters: Array) -> tuple:
-    size = None if size is None else tuple(size)
-    draws = np.asarray(node.op.rng_fn(rng, *parameters, size))
-    return rng, draws.astype(float if node.op.dtype.startswith("float") else node.op.dtype)
+def _is_foreign(op: RandomVariable) -> bool:
+    """Whether the sampler is the user's own, which may know nothing of batches."""
+    library = type(op).__module__.startswith(("pymc.", "pymc_extras.", "pytensor."))
+    return not library or "Custom" in type(op).__name__
 
 
-def _perform(node: Apply) -> Callable[..., Any]:
+def _draw(node: Apply, rng: np.random.Generator, _: None, *parameters: Array) -> tuple:
+    op = node.op
+    ranks = [np.ndim(each) - core for each, core in zip(parameters, op.ndims_params, strict=True)]
+    size = np.broadcast_shapes(*(np.shape(p)[:r] for p, r in zip(parameters, ranks, strict=True)))
+    # Repeats of a parameter are dropped, since some samplers take only one value of it.
+    parameters = tuple(
+        each[tuple(slice(None if step else 1) for step in each.strides[:rank])]
+        for each, rank in zip(map(np.asarray, parameters), ranks, strict=True)
+    )
+    if _is_foreign(op):
+        rows = ([each[row % len(each), ...] for each in parameters] for row in range(size[0]))
+        draws = np.array([op.rng_fn(rng, *row, size[1:] or None) for row in rows])
+    else:
+        draws = np.asarray(op.rng_fn(rng, *parameters, size))
+    return rng, draws.astype(float if op.dtype.startswith("float") else op.dtype)
+
+
+def _by_rows(node: Apply) -> Callable[..., Any]:
+    """Let PyTensor loop over the points, which it does as if all gave arrays of one shape."""
+    rank = node.op.batch_ndim(node)
+    steered = any(
+        not (v.dtype.startswith("float") or all(v.type.broadcastable[:rank])) for v in node.inputs
+    )
+    if steered and any(None in output.type.shape[rank:] for output in node.outputs):
+        raise Unbatchable(f"the shape that {node.op} gives may depend on a parameter")
+    kernel = own_kernel(node)
+    # An operation that hands its input to C may assume that it is contiguous.
+    return lambda *values: kernel(*(np.asarray(value, order="C") for value in values))
+
+
+def own_kernel(node: Apply) -> Callable[..., Any]:
     """Use the operation's own Python implementation."""
     inputs, outputs = [[None] for _ in node.inputs], [[None] for _ in node.outputs]
     # A copy with distinct inputs, so that one variable given twice keeps two cells.
@@ -197,6 +233,8 @@ def _batched_kernel(node: Apply) -> Callable[..., Array] | None:
         return partial(_sort, np.sort if name == "SortOp" else np.argsort, rank, op)
     if name == "Dot":
         return _matmul
+    if name == "SplineWrapper":
+        return op.spline
     if name == "Cholesky":
         return _forgiving(partial(np.linalg.cholesky, upper=not op.lower))
     if name == "SolveTriangular" and not op.unit_diagonal:
@@ -207,7 +245,15 @@ def _batched_kernel(node: Apply) -> Callable[..., Array] | None:
 def _alloc(rank: int, value: Array, *sizes: Array) -> Array:
     batch, core = value.shape[:rank], value.shape[rank:]
     value = value.reshape(*batch, *(1,) * (len(sizes) - len(core)), *core)
-    return np.broadcast_to(value, (*batch, *(np.ravel(size)[0] for size in sizes)))
+    return np.broadcast_to(value, (*batch, *(_common(size, rank) for size in sizes)))
+
+
+def _common(sizes: Array, rank: int) -> Array:
+    """Return the sizes that all the points share."""
+    first = sizes[(0,) * rank]
+    if np.any(sizes != first):
+        raise Unbatchable("a shape depends on a parameter")
+    return first
 
 
 def _join(rank: int, axis: int | None, *parts: Array) -> Array:
@@ -222,7 +268,7 @@ def _join(rank: int, axis: int | None, *parts: Array) -> Array:
 
 def _split(rank: int, axis: int | None, whole: Array, *others: Array) -> Any:
     axis = int(np.ravel(others[0])[0]) if axis is None else axis
-    ends = np.cumsum(others[-1].reshape(-1, others[-1].shape[-1])[0])
+    ends = np.cumsum(_common(others[-1], rank))
     parts = np.split(whole, ends[:-1], axis + rank if axis >= 0 else axis)
     return parts if len(parts) > 1 else whole
 

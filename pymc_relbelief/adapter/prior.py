@@ -1,13 +1,14 @@
 """Draws from the prior that was fitted, which is not always the one that PyMC simulates."""
 
+import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
-from pytensor.graph.traversal import ancestors
 
-from pymc_relbelief.adapter.simulation import Simulator, is_flat, lacks_sampler, random_ancestors
-from pymc_relbelief.adapter.space import Space, flatten
+from pymc_relbelief.adapter.ancestral import TESTED_DRAWS, Ancestral
+from pymc_relbelief.adapter.simulation import is_flat, lacks_sampler, random_ancestors
+from pymc_relbelief.adapter.space import Space
 from pymc_relbelief.adapter.view import ModelView
 from pymc_relbelief.core.laws import Array, Density, Draws
 from pymc_relbelief.core.sampler import ImproperDensity, sample
@@ -28,12 +29,6 @@ class Prior:
     draws: Draws
 
 
-def depends_on_data(view: ModelView, names: Collection[str]) -> bool:
-    """Whether an observed variable is a parent of these, so that their prior has no density."""
-    factors = [view.factors[name] for name in view.prior_closure(names)]
-    return not set(view.model.observed_RVs).isdisjoint(ancestors(factors))
-
-
 def draw_prior(
     view: ModelView,
     names: Collection[str],
@@ -45,7 +40,8 @@ def draw_prior(
     """Draw the named free variables from the true prior.
 
     Unless `exact_count` is set, a large model gets fewer than `count` draws, down to `fewest`.
-    A prior that cannot be simulated is sampled by MCMC, and then `draws.chains` is set.
+    A prior that cannot be simulated, or whose simulated draws do not follow its density, is
+    sampled by MCMC, and then `draws.chains` is set.
     """
     factors = view.prior_closure(names)
     variables = {name: view.free[name] for name in factors if name in view.free}
@@ -54,36 +50,30 @@ def draw_prior(
     if flat := [name for name, rv in variables.items() if is_flat(rv) and name not in weighted]:
         raise _improper(flat)
 
-    if any(map(lacks_sampler, random_ancestors(list(variables.values())))):
+    if (ancestral := _ancestral(view, list(variables), rng)) is None:
         return _sample_prior(view, factors, None, count, rng)
-    simulate = Simulator(list(variables.values()), {})
-    try:
-        cost = simulate.cost({})
-    except OverflowError:  # PyMC 5 cannot draw from a StudentT that is truncated on one side
-        return _sample_prior(view, factors, None, count, rng)
+    cost = ancestral.simulator.cost({})
     if not exact_count:
         # Few variables that are dear to draw, as a mixture's are, still get many draws.
-        size = sum(array.size for array in simulate({}, 1, rng))
+        size = sum(array.size for array in ancestral.simulator({}, 1, rng))
         fewest = max(fewest, int(min(SMALL_WORK / cost, SMALL_VALUES / size)))
         count = min(count, max(int(count * WORK_PER_DRAW / cost), fewest))
-    restricted = [name for name in variables if view.restricts(name)]
-
-    def attempt(size: int) -> tuple[Space, Array]:
-        values = dict(zip(variables, simulate({}, size, rng), strict=True))
-        unconstrained = view.unconstrain(values)
-        space = Space.of(unconstrained)
-        points = space.pack(unconstrained)
-        valid = np.isfinite(points).all(axis=1)
-        if restricted:
-            # A transform conditions the joint prior, so whole draws are rejected.
-            back = view.constrain(space, points)
-            drawn, kept = (flatten([arrays[n] for n in restricted]) for arrays in (values, back))
-            valid &= np.isclose(drawn, kept, rtol=1e-4).all(axis=1)
-        return space, points if valid.all() else points[valid]
-
-    space, points = attempt(count)
+    drawn = ancestral.draw(count, rng)
+    space, points = drawn.space, drawn.points
+    if drawn.overflow:
+        raise ValueError(
+            "{1:.1%} of the prior draws of {0} overflow or are undefined. Give it, or the scale "
+            "that it depends on, a less extreme prior.".format(*drawn.overflow)
+        )
     if len(points) < count / 1000 + 2:
         return _sample_prior(view, factors, None, count, rng)
+    if wrong := ancestral.misdrawn(drawn, rng):
+        warnings.warn(
+            f"The two definitions of {', '.join(wrong)} differ: PyMC's draws do not follow the "
+            "logp. The logp is what was fitted, so the prior was sampled from that by MCMC.",
+            stacklevel=2,
+        )
+        return _sample_prior(view, factors, points[:CHAINS], count, rng)
     if potentials:
         weight = view.density(space, potentials).log
         log_weights = weight(points)
@@ -98,9 +88,29 @@ def draw_prior(
     if len(points) < wanted and wanted * count / len(points) * cost > REJECTION_WORK:
         return _sample_prior(view, factors, points[:CHAINS], count, rng)
     while len(points) < wanted:
-        more = attempt(count)[1]
+        more = ancestral.draw(count, rng).points
         points = np.concatenate([points, more[np.isfinite(weight(more))] if potentials else more])
     return Prior(space, view.density(space, factors), Draws(points[:count]))
+
+
+def misdrawn(view: ModelView, names: Collection[str], rng: np.random.Generator) -> list[str]:
+    """Name those of these variables and their ancestors whose draws deny their density."""
+    ancestral = _ancestral(view, [n for n in view.prior_closure(names) if n in view.free], rng)
+    if ancestral is None or len((drawn := ancestral.draw(TESTED_DRAWS, rng)).points) < CHAINS:
+        return []
+    return ancestral.misdrawn(drawn, rng)
+
+
+def _ancestral(view: ModelView, names: list[str], rng: np.random.Generator) -> Ancestral | None:
+    """Return a way to simulate these variables, if PyMC has one."""
+    if any(map(lacks_sampler, random_ancestors([view.free[name] for name in names]))):
+        return None
+    ancestral = Ancestral(view, names)
+    try:
+        ancestral.simulator({}, 1, rng)
+    except NotImplementedError, OverflowError:  # the latter for PyMC 5's one-sided StudentT
+        return None
+    return ancestral
 
 
 def _sample_prior(

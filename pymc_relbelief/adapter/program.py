@@ -16,7 +16,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_relbelief.adapter.kernels import LOOP_COST, kernel_for, node_cost
+from pymc_relbelief.adapter.kernels import LOOP_COST, Unbatchable, kernel_for, node_cost, own_kernel
 from pymc_relbelief.core.laws import Array
 
 CHUNK_ELEMENTS = 2**16
@@ -104,9 +104,14 @@ class Program:
             values[variable] = np.asarray(array, order="F" if count**2 >= array.size else "C")
         with np.errstate(all="ignore"):
             for node, kernel, spent in self._steps:
-                if isinstance(node.op, RandomVariable):
+                if random := isinstance(node.op, RandomVariable):
                     values[node.inputs[0]] = rng
-                _store(values, node, kernel(*[values[variable] for variable in node.inputs]))
+                try:
+                    _store(values, node, kernel(*[values[variable] for variable in node.inputs]))
+                except Exception as error:
+                    if random:  # a sampler that rejects its parameters does so in a loop too
+                        raise
+                    raise Unbatchable(f"{node.op} failed on a batch") from error
                 if sizes is not None and not getattr(node.op, "view_map", None):
                     size = np.size(values[node.outputs[-1]])
                     sizes.append((size, node_cost(node, size, [values[v] for v in node.inputs])))
@@ -132,7 +137,7 @@ def _promote(data: Any) -> Any:
 
 
 class LoopedProgram(Program):
-    """A compiled function called point by point, for graphs that hold a loop of their own."""
+    """A compiled function called point by point, for graphs that do not run on batches."""
 
     def __init__(self, inputs: Mapping[str, Variable], outputs: Sequence[Variable]) -> None:
         used = set(ancestors(outputs))
@@ -144,8 +149,45 @@ class LoopedProgram(Program):
 
     def _run(self, arrays: Mapping[str, Array], *_: Any) -> list[Array]:  # type: ignore[override]
         columns = [(arrays[name], variable.dtype) for name, variable in self._inputs.items()]
-        rows = [
-            self._function(*(np.array(column[row], dtype) for column, dtype in columns))
-            for row in range(len(next(iter(arrays.values()))))
-        ]
-        return [_promote(np.stack(output)) for output in zip(*rows, strict=True)]
+        try:
+            rows = [
+                self._function(*(np.array(column[row], dtype) for column, dtype in columns))
+                for row in range(len(next(iter(arrays.values()))))
+            ]
+        except IndexError as error:
+            raise ValueError(
+                f"An index is out of range at values that the prior of {', '.join(self._inputs)} "
+                f"allows ({str(error).splitlines()[0]}). Bound that prior, or clip the index."
+            ) from error
+        return stacked(rows)
+
+
+def stacked(rows: Sequence[Sequence[Array]]) -> list[Array]:
+    """Turn the outputs of each point into batches."""
+    outputs = list(zip(*rows, strict=True))
+    if any(len({np.shape(each) for each in output}) > 1 for output in outputs):
+        raise ValueError(
+            "The shape of a quantity or a variable depends on the value of a parameter. "
+            "Reduce it to a fixed shape, as with a sum or a mask."
+        )
+    return [_promote(np.stack(output)) for output in outputs]
+
+
+class Witness:
+    """One point's graph, run by PyTensor's own operations, with none of the batched kernels."""
+
+    def __init__(self, inputs: Mapping[str, Variable], outputs: Sequence[Variable]) -> None:
+        used = set(ancestors(outputs))
+        self._inputs = {name: variable for name, variable in inputs.items() if variable in used}
+        self._constants = {v: v.data for v in used if isinstance(v, Constant)}
+        self._steps = [(node, own_kernel(node)) for node in toposort(outputs)]
+        self._outputs = outputs
+        self.single = any(getattr(v, "dtype", "") == "float32" and v.owner for v in used)
+
+    def __call__(self, point: Mapping[str, Array]) -> list[Array]:
+        """Return the outputs at one point, as batches of one."""
+        values = self._constants | {v: np.array(point[n], v.dtype) for n, v in self._inputs.items()}
+        with np.errstate(all="ignore"):
+            for node, kernel in self._steps:
+                _store(values, node, kernel(*[values[variable] for variable in node.inputs]))
+        return [_promote(np.asarray(values[output]))[None] for output in self._outputs]

@@ -13,7 +13,7 @@ from pytensor.tensor.elemwise import Elemwise
 
 from pymc_relbelief.adapter.bambi import is_uncentred
 from pymc_relbelief.adapter.graphs import BatchedGraph, as_tensor
-from pymc_relbelief.adapter.program import Program
+from pymc_relbelief.adapter.safety import SafeProgram
 from pymc_relbelief.adapter.simulation import random_ancestors
 from pymc_relbelief.adapter.space import Space, flatten
 from pymc_relbelief.adapter.view import ModelView
@@ -162,12 +162,24 @@ def _guards(expression: Variable, variables: list[Variable]) -> list[Variable]:
     return [as_tensor(gap).ravel() for gap in gaps]
 
 
+def _looks_up(graph: BatchedGraph) -> bool:
+    """Whether an input decides an index or a size, which fails outside the input's support."""
+    steering = [
+        each
+        for variable in ancestors(graph.outputs)
+        if "Subtensor" in _operation(variable) or _operation(variable) == "Alloc"
+        for each in variable.owner.inputs[1:]
+    ]
+    return not set(graph.inputs.values()).isdisjoint(ancestors(steering))
+
+
 class QuantityFunction:
     """An expression as a batched function of unconstrained points."""
 
     def __init__(self, view: ModelView, expression: Variable) -> None:
         self._graph = BatchedGraph(view.in_values([expression]), view.value_vars)
-        self._program = self._graph.program()
+        self._program = self._graph.program(verify=True)
+        self._screen = view.screen if _looks_up(self._graph) else lambda space: None
         variables = list(view.factors.values())
         inner = (each for each in ancestors([expression], variables) if each not in variables)
         self._corners = any(_operation(each) in CORNERS for each in inner)
@@ -176,9 +188,9 @@ class QuantityFunction:
             BatchedGraph(view.in_values(gaps), view.value_vars).program() if gaps else None
         )
         self._needs = view.free_ancestors([expression])
-        self._gradient_program: Callable[[], Program] = cache(self._build_gradient)
+        self._gradient_program: Callable[[], SafeProgram] = cache(self._build_gradient)
 
-    def _build_gradient(self) -> Program:
+    def _build_gradient(self) -> SafeProgram:
         weights = pt.dvector()
         total = pt.sum(self._graph.outputs[0].ravel() * weights)
         return self._graph.gradient(total, self._needs, __weights__=weights)
@@ -195,12 +207,19 @@ class QuantityFunction:
         def select(outputs: list[Array]) -> list[Array]:
             return [outputs[0].reshape(len(outputs[0]), -1)[:, columns].astype(float, copy=False)]
 
+        screen = self._screen(space)
+
+        def unpack(points: Array) -> dict[str, Array]:
+            # A point without mass may have any value.
+            allowed = np.where(screen(points)[:, None], points, space.example) if screen else points
+            return space.unpack(allowed)
+
         def quantity(points: Array) -> Array:
-            return self._program(space.unpack(points), reducer=select)[0]
+            return self._program(unpack(points), reducer=select)[0]
 
         def gradient(points: Array, index: int) -> tuple[Array, Array]:
             weights = np.broadcast_to(np.arange(size) == elements[index], (len(points), size))
-            arrays = {**space.unpack(points), "__weights__": weights.astype(float)}
+            arrays = {**unpack(points), "__weights__": weights.astype(float)}
             value, *parts = self._gradient_program()(arrays)
             result = np.zeros(points.shape)
             for name, part in zip(self._needs, parts, strict=True):
@@ -209,7 +228,7 @@ class QuantityFunction:
 
         def guards(points: Array) -> Array:
             assert self._guards is not None
-            return flatten(self._guards(space.unpack(points)))
+            return flatten(self._guards(unpack(points)))
 
         guarded = self._guards is not None and guards(draws.points[:1]).size <= MAX_GUARDS
         return Law(

@@ -1,8 +1,9 @@
 """Batched forward draws from any part of a model."""
 
 import inspect
-from collections.abc import Mapping, Sequence
-from typing import Any
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import pytensor
@@ -10,16 +11,20 @@ import pytensor.tensor as pt
 from pymc.pytensorf import compile as compile_random
 from pymc.pytensorf import reseed_rngs
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type_other import NoneTypeT
 
-from pymc_relbelief.adapter.graphs import detach, has_scan, vectorize
-from pymc_relbelief.adapter.kernels import LOOP_COST
-from pymc_relbelief.adapter.program import COMPILE_KWARGS, Program
+from pymc_relbelief.adapter.graphs import as_tensor, detach, refuse_scans, vectorize
+from pymc_relbelief.adapter.kernels import LOOP_COST, Unbatchable
+from pymc_relbelief.adapter.program import COMPILE_KWARGS, Program, stacked
 from pymc_relbelief.core.laws import Array
+
+logger = logging.getLogger(__name__)
 
 BATCH = "__batch__"
 
@@ -40,13 +45,18 @@ def lacks_sampler(variable: Variable) -> bool:
     """Whether a random variable has a density but no way to draw from it."""
     # A CustomDist keeps its sampler on its class, as a closure that raises if none was given.
     method = inspect.getattr_static(variable.owner.op, "_random_fn", None)
-    return is_flat(variable) or "default_not_implemented" in getattr(method, "__qualname__", "")
+    unwritten = "default_not_implemented" in getattr(method, "__qualname__", "")
+    return unwritten or is_flat(variable) or _family(variable) == "icar"
 
 
 def is_flat(variable: Variable) -> bool:
     """Whether a random variable is `Flat` or `HalfFlat`, with dims or without."""
+    return _family(variable) in ("flat", "half_flat")
+
+
+def _family(variable: Variable) -> str:
     source = variable.owner.op
-    return getattr(getattr(source, "core_op", source), "name", "") in ("flat", "half_flat")
+    return getattr(getattr(source, "core_op", source), "name", "")
 
 
 class _Parameterless(RandomVariable):
@@ -56,39 +66,34 @@ class _Parameterless(RandomVariable):
         super().__init__(original.name, signature="()" + original.signature, dtype=original.dtype)
         self._original = original
 
-    def rng_fn(self, rng: np.random.Generator, zeros: Array, size: tuple | None) -> Array:
-        return self._original.rng_fn(rng, zeros.shape if size is None else size)
+    def rng_fn(self, rng: np.random.Generator, zeros: Array, size: tuple) -> Array:
+        return self._original.rng_fn(rng, size)
 
 
 class Simulator:
     """Draws `outputs`, which may be any expressions, given batches of the named variables."""
 
     def __init__(self, outputs: Sequence[Variable], given: Mapping[str, Variable]) -> None:
-        with pytensor.config.change_flags(cxx=""):
-            self._outputs, self._given = detach(outputs, given)
-            self._program = None if has_scan(self._outputs) else self._vectorize()
-        self._function: Any = None
+        self._outputs, self._given = [as_tensor(output) for output in outputs], given
+        self._program: Program | None = None
+        try:
+            with pytensor.config.change_flags(cxx=""):
+                self._program = _vectorized(*detach(outputs, given))
+        except Exception as error:  # an error of the model itself comes again from the loop
+            logger.info("Drawing point by point: %r", error)
 
-    def _vectorize(self) -> Program:
-        # Vectorising reaches only what depends on an input, so tie each draw to a dummy one.
-        zero = pt.scalar(dtype="int8")
-        graph = FunctionGraph(outputs=self._outputs, clone=True, copy_inputs=False)
-        for node in graph.toposort():
-            if not isinstance(node.op, RandomVariable):
-                continue
-            if len(node.inputs) > 2:
-                graph.change_node_input(node, 2, node.inputs[2] + zero, import_missing=True)
-            else:
-                tied = _Parameterless(node.op).make_node(*node.inputs, zero)
-                graph.replace(node.outputs[1], tied.outputs[1], import_missing=True)
-        outputs, inputs = vectorize(graph.outputs, {**self._given, BATCH: zero})
-        return Program(inputs, outputs, [output.ndim for output in self._outputs])
+    def _on_batches[T](self, job: Callable[[Program], T]) -> T | None:
+        try:
+            return None if self._program is None else job(self._program)
+        except Unbatchable as error:
+            logger.info("Drawing point by point: %r", error.__cause__ or error)
+            self._program = None
+            return None
 
     def cost(self, values: Mapping[str, Array]) -> float:
         """Count the array operations that one draw takes."""
-        if self._program is None:
-            return 4.0 * LOOP_COST
-        return self._program.cost({**values, BATCH: np.zeros(1, np.int8)})
+        arrays = {**values, BATCH: np.zeros(1, np.int8)}
+        return self._on_batches(lambda program: program.cost(arrays)) or 4.0 * LOOP_COST
 
     def __call__(
         self,
@@ -104,22 +109,52 @@ class Simulator:
                 return outputs
             return [output.reshape(len(output), -1)[:, list(elements)] for output in outputs]
 
-        if self._program is not None:
-            return self._program({**values, BATCH: np.zeros(count, np.int8)}, rng, select)
-        used = set(ancestors(self._outputs))
-        given = {name: variable for name, variable in self._given.items() if variable in used}
-        if self._function is None:
-            # Copies, so that drawing leaves the random state of the user's model alone.
-            graph = FunctionGraph(outputs=self._outputs, clone=True, copy_inputs=False)
-            states = [v for v in graph_inputs(graph.outputs) if isinstance(v, SharedVariable)]
-            self._states = [pytensor.shared(np.random.default_rng(0)) for _ in states]
-            graph.replace_all(list(zip(states, self._states, strict=True)), import_missing=True)
-            self._function = compile_random(
-                list(given.values()), graph.outputs, **COMPILE_KWARGS.get({})
-            )
-        reseed_rngs(self._states, int(rng.integers(2**32)))
-        rows = [
-            self._function(*(np.asarray(values[n][row], v.dtype) for n, v in given.items()))
-            for row in range(count)
-        ]
-        return select([np.stack(column) for column in zip(*rows, strict=True)])
+        arrays = {**values, BATCH: np.zeros(count, np.int8)}
+        if draws := self._on_batches(lambda program: program(arrays, rng, select)):
+            return draws
+        function, given, states = self._loop
+        reseed_rngs(states, int(rng.integers(2**32)))
+        points = ([np.array(values[n][i], v.dtype) for n, v in given.items()] for i in range(count))
+        return select(stacked([function(*point) for point in points]))
+
+    @cached_property
+    def _loop(self) -> tuple[Callable, dict[str, Variable], list[SharedVariable]]:
+        """Compile the graph as PyMC wrote it: only then does it know how to advance each state."""
+        outputs, given = detach(self._outputs, self._given, opened=False)
+        used = set(ancestors(outputs))
+        given = {name: variable for name, variable in given.items() if variable in used}
+        # Copies, so that drawing leaves the random state of the user's model alone.
+        states = {v: pytensor.shared(np.random.default_rng(0)) for v in used if _is_state(v)}
+        outputs = clone_replace(outputs, states)
+        function = compile_random(list(given.values()), outputs, **COMPILE_KWARGS.get({}))
+        return function, given, [states[v] for v in graph_inputs(self._outputs) if v in states]
+
+
+def _is_state(variable: Variable) -> bool:
+    return isinstance(variable, SharedVariable) and isinstance(variable.type, RandomType)
+
+
+def _vectorized(outputs: list[Variable], given: Mapping[str, Variable]) -> Program:
+    refuse_scans(outputs)
+    # Vectorising reaches only what depends on an input, so tie each draw to a dummy one.
+    zero = pt.scalar(dtype="int8")
+    graph = FunctionGraph(outputs=outputs, clone=True, copy_inputs=False)
+    for node in graph.toposort():
+        if isinstance(node.op, RandomVariable):
+            pairs = zip(node.outputs, _tied(node, zero), strict=True)
+            graph.replace_all(list(pairs), import_missing=True)
+    batched, inputs = vectorize(graph.outputs, {**given, BATCH: zero})
+    return Program(inputs, batched, [output.ndim for output in outputs])
+
+
+def _tied(node: Apply, zero: Variable) -> list[Variable]:
+    """Rewrite a draw so that its first parameter carries both the dummy and the size."""
+    op, (state, size, *parameters) = node.op, node.inputs
+    zeros = zero if isinstance(size.type, NoneTypeT) else pt.alloc(zero, *size)
+    if parameters:
+        parameters[0] = pt.second(pt.shape_padright(zeros, op.ndims_params[0]), parameters[0])
+    else:
+        op, parameters = _Parameterless(op), [zeros]
+    state, draws = op.make_node(state, None, *parameters).outputs
+    # The copy keeps a rule that returns its input's node from returning the state too.
+    return [state, node.outputs[1].type.filter_variable(draws.copy())]

@@ -15,6 +15,7 @@ class Space:
     shapes: Mapping[str, tuple[int, ...]]
     columns: Mapping[str, slice]
     continuous: Array
+    example: Array  # one point, as a batch, whose integers the model allows
 
     @classmethod
     def of(cls, arrays: Mapping[str, Array]) -> Space:
@@ -25,6 +26,7 @@ class Space:
             {name: array.shape[1:] for name, array in arrays.items()},
             {n: slice(end - size, end) for n, size, end in zip(arrays, sizes, ends, strict=True)},
             np.repeat([array.dtype.kind == "f" for array in arrays.values()], sizes),
+            np.nan_to_num(flatten([array[:1] for array in arrays.values()]), posinf=0, neginf=0),
         )
 
     @property

@@ -11,16 +11,16 @@ from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.transforms import CircularTransform, Transform
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.model import Model
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Variable, equal_computations
 from pytensor.graph.traversal import ancestors
 
 from pymc_relbelief.adapter.bambi import BambiModel, is_bambi
 from pymc_relbelief.adapter.graphs import BatchedGraph, as_tensor
-from pymc_relbelief.adapter.program import Program
 from pymc_relbelief.adapter.repeats import merge_repeats
 from pymc_relbelief.adapter.rewrites import inlined
+from pymc_relbelief.adapter.safety import SafeProgram
 from pymc_relbelief.adapter.space import Space, flatten
-from pymc_relbelief.core.laws import Array, Density
+from pymc_relbelief.core.laws import Array, Density, PointFunction
 
 ROLES = ("prior", "likelihood")
 
@@ -97,6 +97,7 @@ class ModelView:
         ]
         self.likelihood_factors = [name for name in self.factors if name not in self.prior_factors]
         self._transform_program = cache(self._build_transform_program)
+        self.restricts = cache(self._restricts)
         self.with_transform = cache(self._build_with_transform)
 
     def _build_with_transform(self, rvs: tuple[Variable, ...], transform: Transform) -> ModelView:
@@ -106,7 +107,11 @@ class ModelView:
     def without(self, names: Collection[str]) -> ModelView:
         """Integrate out free variables on which nothing else depends."""
         needed = self.free_ancestors(v for name, v in self.factors.items() if name not in names)
-        omitted = [name for name in names if name not in needed and not self.restricts(name)]
+        omitted = [
+            name
+            for name in names
+            if name not in needed and not self.restricts(name) and len(self.joint_with(name)) == 1
+        ]
         return ModelView(self.model, self.potentials, self.bambi, omitted=omitted)
 
     def prior_only(self) -> ModelView:
@@ -124,12 +129,27 @@ class ModelView:
         """Whether the factor is a Potential that the user assigned to the prior."""
         return self.potentials.get(name) == "prior"
 
-    def restricts(self, name: str) -> bool:
+    def _restricts(self, name: str) -> bool:
         """Whether a free variable has a transform that may cut off part of its distribution."""
         rv = self.free[name]
         transform = self.model.rvs_to_transforms[rv]
         default = _default_transform(rv.owner.op, rv)
-        return transform is not None and type(transform) is not type(default)
+        if transform is None or transform is default:
+            return False
+        if type(transform) is not type(default):
+            return True
+        # Two transforms of one class may still have different ranges.
+        value = self.value_vars[name]
+        own, usual = (each.backward(value, *rv.owner.inputs) for each in (transform, default))
+        return not equal_computations([own], [usual])
+
+    def joint_with(self, name: str) -> list[str]:
+        """Name the variables that are drawn in one piece with this one, itself included.
+
+        PyMC may give their joint density to any one of them, as for a partly observed MvNormal.
+        """
+        node = self.free[name].owner
+        return [rv.name for rv in self.model.basic_RVs if rv.owner is node]
 
     def free_ancestors(self, variables: Iterable[Variable]) -> list[str]:
         """Name the free variables among these variables and their ancestors."""
@@ -139,8 +159,8 @@ class ModelView:
     def prior_closure(self, names: Collection[str]) -> list[str]:
         """Name the prior factors that shape the joint prior of the given free variables.
 
-        These are their ancestors, and whatever a restricting transform or a Potential ties to
-        them. The other factors integrate to a constant.
+        These are their ancestors, and whatever a restricting transform, a Potential or a joint
+        factor ties to them. The other factors integrate to a constant.
         """
         closure = set(self.free_ancestors(self.free[name] for name in names))
         ties = {
@@ -148,10 +168,18 @@ class ModelView:
             for name in self.prior_factors
             if name not in self.free or self.restricts(name)
         }
+        for name in self.free:
+            if others := set(self.joint_with(name)) - {name}:
+                ties[name] = {name, *others, *ties.get(name, ())}
         while linked := [name for name, tied in ties.items() if tied & closure]:
             for name in linked:
                 closure |= {name, *ties.pop(name)}
         return [name for name in self.prior_factors if name in closure]
+
+    def depends_on_data(self, names: Collection[str]) -> bool:
+        """Whether their prior has no density: data are their parent, or share their factor."""
+        nodes = {v.owner for v in ancestors([self.factors[n] for n in self.prior_closure(names)])}
+        return any(rv.owner in nodes for rv in self.model.observed_RVs)
 
     def in_values(self, graphs: Sequence[Variable]) -> list[Variable]:
         """Rewrite graphs of random variables as graphs of unconstrained values and data."""
@@ -182,22 +210,17 @@ class ModelView:
         """Return the product of the named factors, by default all: the unnormalised posterior."""
         graph = self._factor_graph
         indices = [i for i, name in enumerate(self.factors) if factors is None or name in factors]
-        program = graph.program(indices)
+        program = graph.program(indices, verify=True)
 
         @cache
-        def gradient_program() -> Program:
+        def gradient_program() -> SafeProgram:
             return graph.gradient(sum(graph.outputs[i].sum() for i in indices), space.names)
 
-        # An integer outside its support may be used as an index, so it is screened out first.
-        integers = [n for n in space.names if not space.continuous[space.columns[n]].all()]
-        screen = (
-            graph.program([list(self.factors).index(n) for n in integers]) if integers else None
-        )
+        screen = self.screen(space)
 
         def screened(function: Callable[[Array], list[Array]], points: Array) -> list[Array]:
-            if screen is None:
+            if screen is None or (allowed := screen(points)).all():
                 return function(points)
-            allowed = screen(space.unpack(points), reducer=_total)[0] > -np.inf
             results = [np.full(len(points), -np.inf), np.zeros(points.shape)]
             if allowed.any():
                 for result, part in zip(results, function(points[allowed]), strict=False):
@@ -221,21 +244,52 @@ class ModelView:
         def summands(points: Array) -> Array:
             return flatten(program(space.unpack(points)))
 
-        cost = program.cost(space.unpack(np.zeros((1, len(space.continuous)))))
+        cost = program.cost(space.unpack(space.example))
         return Density(log, log_and_gradient, space.continuous, cost, summands)
 
-    def unconstrain(self, values: Mapping[str, Array]) -> dict[str, Array]:
-        """Map batches of free variables to unconstrained values; NaN where a transform fails."""
+    def screen(self, space: Space) -> PointFunction | None:
+        """Return a test that a point's integers lie in their supports: others may not index."""
+        integers = {n for n in space.names if not space.continuous[space.columns[n]].all()}
+        generations: dict[int, list[int]] = {}
+        for index, name in enumerate(self.factors):
+            if name in integers and len(self.joint_with(name)) == 1:
+                depth = len(integers.intersection(self.free_ancestors([self.free[name]])))
+                generations.setdefault(depth, []).append(index)
+        # One integer may index the parameters of another, so parents are tested first.
+        programs = [self._factor_graph.program(generations[depth]) for depth in sorted(generations)]
+
+        def allowed(points: Array) -> Array:
+            passed = np.ones(len(points), bool)
+            for program in programs:
+                if passed.any():
+                    passed[passed] = program(space.unpack(points[passed]), _total)[0] > -np.inf
+            return passed
+
+        return allowed if programs else None
+
+    def unconstrain(self, values: Mapping[str, Array], clamp: bool = True) -> dict[str, Array]:
+        """Map batches of free variables to unconstrained values; NaN where a transform fails.
+
+        A value that has rounded onto its bound is still valid. It maps to infinity, or with
+        `clamp` to the last value that does not round.
+        """
         transformed = tuple(name for name in values if self.transforms[self.free[name]] is not None)
         result = dict(values)
         if transformed:
-            # A draw that has rounded onto its bound is still a valid draw.
-            inside = {
-                name: np.where(values[name] == 0, 1e-300, values[name]) for name in transformed
-            }
-            arrays = self._transform_program(transformed, True)({**values, **inside})
-            for name, array in zip(transformed, arrays, strict=True):
-                result[name] = np.where(np.isinf(array), np.copysign(37, array), array)
+            program = self._transform_program(transformed, True)
+            arrays = program(values)
+            if not all(np.isfinite(array).all() for array in arrays):
+                inside = {n: np.where(values[n] == 0, 1e-300, values[n]) for n in transformed}
+                arrays = [
+                    np.where(np.isinf(near), np.copysign(37, near), near)
+                    # A simplex has no coordinate of its own for the part that rounded.
+                    if clamp or exact.shape != values[name].shape
+                    else np.where(np.isnan(exact), near, exact)
+                    for name, exact, near in zip(
+                        transformed, arrays, program({**values, **inside}), strict=True
+                    )
+                ]
+            result.update(zip(transformed, arrays, strict=True))
         return result
 
     def constrain(self, space: Space, points: Array) -> dict[str, Array]:
@@ -243,7 +297,7 @@ class ModelView:
         arrays = self._transform_program(tuple(space.names), False)(space.unpack(points))
         return dict(zip(space.names, arrays, strict=True))
 
-    def _build_transform_program(self, names: tuple[str, ...], forward: bool) -> Program:
+    def _build_transform_program(self, names: tuple[str, ...], forward: bool) -> SafeProgram:
         rvs = [self.free[name] for name in names]
         if not forward:
             return BatchedGraph(self.in_values(rvs), self.value_vars).program()

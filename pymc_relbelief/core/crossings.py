@@ -139,8 +139,8 @@ def conditional_terms(
     rows = (panels.path // per_draw % count)[source]
     terms = Terms.accumulate(rows, columns, logs, (count, 2 * cells - 1))
     weights, width = np.exp(logs - terms.shift[columns]), len(terms.shift)
-    error = np.bincount(columns, weights * panels.error[source], width)
-    error /= np.maximum(np.bincount(columns, weights, width), 1e-300)
+    totals = np.maximum(np.bincount(columns, weights, width), 1e-300)
+    error = np.bincount(columns, weights * panels.error[source], width) / totals
     padded = np.concatenate([[0], error[cells:], [0]])
     error[:cells] = np.maximum(np.maximum(padded[1:], padded[:-1]), error[:cells] / 2)
     error = np.maximum(error, ROUNDING * np.minimum(np.abs(terms.shift), 1e4))

@@ -110,7 +110,7 @@ def simulate(
     experiment: Experiment, origins: Array, rng: np.random.Generator, meter: Meter
 ) -> tuple[DataSets, Array]:
     """Simulate one data set from each point, and mark those that succeeded."""
-    data = _simulate_or_nan(experiment, origins, rng)
+    data = simulate_or_nan(experiment.simulate, origins, experiment.width, rng)
     succeeded = np.isfinite(data).all(axis=1) & np.isfinite(origins).all(axis=1)
     datasets = DataSets(experiment, data, origins, meter)
     rows = np.flatnonzero(succeeded)
@@ -119,15 +119,20 @@ def simulate(
     return datasets, succeeded
 
 
-def _simulate_or_nan(experiment: Experiment, points: Array, rng: np.random.Generator) -> Array:
+def simulate_or_nan(
+    simulate: Callable[[Array, np.random.Generator], Array],
+    points: Array,
+    width: int,
+    rng: np.random.Generator,
+) -> Array:
     """NumPy refuses a whole batch for one invalid parameter, so halve it until that is found."""
     try:
-        return experiment.simulate(points, rng)
+        return simulate(points, rng)
     except ValueError, OverflowError:
         if len(points) == 1:
-            return np.full((1, experiment.width), np.nan)
+            return np.full((1, width), np.nan)
         halves = np.array_split(points, 2)
-        return np.concatenate([_simulate_or_nan(experiment, half, rng) for half in halves])
+        return np.concatenate([simulate_or_nan(simulate, half, width, rng) for half in halves])
 
 
 def _finite(log: Array) -> Array:
