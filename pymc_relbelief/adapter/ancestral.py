@@ -83,8 +83,7 @@ class Ancestral:
         if drawn.piled or drawn.overflow or not self._has_density:
             return drawn.piled
         space, view, found = drawn.space, self._view, []
-        count = np.clip(TESTED_VALUES // len(space.continuous), TESTED_DRAWS // 4, TESTED_DRAWS)
-        points = drawn.points[: int(count)]
+        points = drawn.points[: count_tested(len(space.continuous))]
         for name, columns in space.columns.items():
             # Rejecting whole draws ties a variable to its children too.
             ties = [*view.joint_with(name), *(space.names if self._restricted else ())]
@@ -93,16 +92,20 @@ class Ancestral:
         return found
 
 
+def count_tested(size: int) -> int:
+    """Return on how many draws, of `size` values each, a sampler is tested."""
+    return int(np.clip(TESTED_VALUES // size, TESTED_DRAWS // 4, TESTED_DRAWS))
+
+
 def _follow(density: Density, points: Array, columns: slice, rng: np.random.Generator) -> bool:
     """Whether the draws lie in the density's support, have no atom, and are in balance."""
-    continuous = bool(density.continuous[columns].all())
     if np.mean(density.log(points) == -np.inf) > MAX_OUTSIDE:
         return False
-    if continuous and len(rows := _at_atoms(points[:, columns])):
+    if density.continuous[columns].all() and len(rows := _at_atoms(points[:, columns])):
         assert density.factors is not None
         if density.factors(points[rows]).max() < ROUNDED:
             return False
-    return in_balance(density.log, points, columns, continuous, rng)
+    return in_balance(density, points, columns, rng)
 
 
 def _at_atoms(draws: Array) -> Array:

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from functools import cache, lru_cache, partial
+from dataclasses import replace
+from functools import cache, lru_cache
 from typing import Any
 
 import cloudpickle
@@ -17,7 +18,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.shape import Shape, Shape_i
 
-from pymc_relbelief.adapter.ancestral import TESTED_DRAWS, TESTED_VALUES
+from pymc_relbelief.adapter.ancestral import count_tested
 from pymc_relbelief.adapter.graphs import BatchedGraph
 from pymc_relbelief.adapter.non_centring import non_centred
 from pymc_relbelief.adapter.prior import draw_prior
@@ -31,7 +32,7 @@ from pymc_relbelief.core.laws import Array, Density, Draws, ScalarLaw
 from pymc_relbelief.core.simulation.experiment import Experiment, simulate_or_nan
 
 CANNOT = "The observations cannot be simulated:"
-MIN_TESTED = 64  # data sets; if fewer can be simulated, the simulation itself says so
+MAX_FAILED = 0.01  # of the data sets
 
 
 class Design:
@@ -121,7 +122,7 @@ class Design:
             return flatten(draw_data(view.constrain(space, points), len(points), rng))
 
         try:
-            self._check_data(likelihood, simulate)
+            self._check_data(prior, likelihood, simulate)
         except NotImplementedError as error:
             raise ValueError(
                 f"{CANNOT} one of {', '.join(likelihood.layout.names)} has a density but no way "
@@ -150,23 +151,27 @@ class Design:
             prior.cost + likelihood.cost(self._sample, self.observed_data()[None]),
         )
 
-    def _check_data(self, likelihood: _Likelihood, simulate: Callable) -> None:
-        """Refuse data whose sampler and logp are of two different distributions."""
-        rng, layout = np.random.default_rng(0), likelihood.layout
-        count = int(np.clip(TESTED_VALUES / len(layout.continuous), 256, TESTED_DRAWS))
-        marginal = self._marginal.draws.points
-        repeated = np.resize(marginal, (count, marginal.shape[1]))
-        points = self._space.pack(self._completed(repeated, rng))
-        data = simulate_or_nan(simulate, points, len(layout.continuous), rng)
-        usable = np.isfinite(data).all(axis=1)
-        for name, columns in layout.columns.items() if usable.sum() > MIN_TESTED else ():
-            together = bool(getattr(self._view.factors[name].owner.op, "ndim_supp", 1))
-            continuous = bool(layout.continuous[columns].all())
-            log = partial(likelihood, points[usable])
-            if not in_balance(log, data[usable], columns, continuous, rng, together):
+    def _check_data(self, prior: Density, likelihood: _Likelihood, simulate: Callable) -> None:
+        """Refuse data whose sampler and logp are of two different distributions.
+
+        If they are of one, the parameters that made a data set follow its posterior.
+        """
+        rng, space, width = np.random.default_rng(0), self._space, len(likelihood.layout.continuous)
+        marginal = draw_prior(self._view, self._names, count_tested(width), rng, exact_count=True)
+        points = space.pack(self._completed(marginal.draws.points, rng))
+        data = simulate_or_nan(simulate, points, width, rng)
+        usable = np.isfinite(data).all(axis=1) & np.isfinite(points).all(axis=1)
+        # Leaving out many data sets would upset the balance. The simulation reports those itself.
+        if usable.mean() < 1 - MAX_FAILED:
+            return
+        points, data = points[usable], data[usable]
+        joint = replace(prior, log=lambda moved: prior.log(moved) + likelihood(moved, data))
+        for name in self._view.free_ancestors(self._view.model.observed_RVs):
+            if not in_balance(joint, points, space.columns[name], rng):
                 raise ValueError(
-                    f"{CANNOT} PyMC's draws of {name} do not follow its logp. Write it as "
-                    "pm.CustomDist with dist=, which derives one from the other."
+                    f"{CANNOT} PyMC's draws of {', '.join(likelihood.layout.names)} do not follow "
+                    f"the logp, in how they depend on {name}. Write the distribution as "
+                    "pm.CustomDist with dist=, which derives the one from the other."
                 )
 
     def _law(self, space: Space, density: Density, draws: Draws) -> ScalarLaw:
@@ -233,7 +238,7 @@ class _Likelihood:
         )
         inputs = {**view.value_vars, **{rv.name: variable for rv, variable in data.items()}}
         graph = BatchedGraph([sum(logp.sum() for logp in logps)], inputs)
-        self._program = graph.program(verify=True)
+        self._program, self._screen = graph.program(verify=True), view.screen(space)
         self._gradient: Callable[[], SafeProgram] = cache(
             lambda: graph.gradient(graph.outputs[0], space.names, simplify=True)
         )
@@ -249,6 +254,8 @@ class _Likelihood:
         return self._program.cost(self._arrays(points, data))
 
     def _arrays(self, points: Array, data: Array) -> dict[str, Array]:
+        if self._screen:  # the prior gives such points no mass, and they may not index
+            points = np.where(self._screen(points)[:, None], points, self._space.example)
         return {**self._space.unpack(points), **self.layout.unpack(data)}
 
 

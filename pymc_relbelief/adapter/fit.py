@@ -10,7 +10,7 @@ from pymc.backends.arviz import find_constants, find_observations
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import CircularTransform
 
-from pymc_relbelief.adapter.non_centring import fill_necks
+from pymc_relbelief.adapter.missed import repair
 from pymc_relbelief.adapter.space import Space
 from pymc_relbelief.adapter.view import ModelView
 from pymc_relbelief.core.diagnostics import convergence, follows_density
@@ -22,6 +22,7 @@ MAX_DIVERGENT_SHARE = 0.005
 GIBBS_STATISTICS = {"accept", "accepted", "nstep_in", "p_jump", "scaling"}
 REFIT = "Pass the model that was fitted, with its data, or sample again."
 UNSLICE = "Pass all of idata, and select the rows with coords=."
+MISSED = {"neck": "the neck of a funnel", "modes": "one or more modes of the posterior"}
 
 type Groups = Mapping[str, xr.Dataset]
 
@@ -33,7 +34,9 @@ class Fit:
     space: Space
     density: Density
     draws: Draws
-    status: str  # "ok", "divergences", or "r_hat" or "low_ess" of the log density
+    # "ok"; "disagreement" if mass is missing; "divergences"; or "r_hat" or "low_ess" of the density
+    status: str
+    remarks: tuple[str, ...] = ()  # why the draws are not those that were given
 
 
 def load_fit(view: ModelView, groups: Groups, rng: np.random.Generator) -> Fit:
@@ -55,7 +58,7 @@ def load_fit(view: ModelView, groups: Groups, rng: np.random.Generator) -> Fit:
     stats = groups.get("sample_stats", xr.Dataset())
     stats = _aligned(stats, groups["posterior"])
     stored = _stored_log_density(stats)
-    rows = draws.spread_order[:16]
+    rows, remarks = draws.spread_order[:16], []
     computed = density.log(draws.points[rows])
     different = ValueError(f"These draws come from a different model. {REFIT}")
     if not np.isfinite(computed).any():
@@ -67,9 +70,17 @@ def load_fit(view: ModelView, groups: Groups, rng: np.random.Generator) -> Fit:
         if not follows_density(density, draws, _unwalled(view, space), rng):
             if stats.data_vars:
                 raise different
-            draws, stored = _correct(density, draws, rng), None
+            draws, stored, remarks = _correct(density, draws, rng), None, ["corrected"]
     status = "ok" if stored is None else convergence(stored, chains)
-    return Fit(space, density, fill_necks(view, space, draws, rng), sampler_status(groups, status))
+    found = repair(view, space, density, draws)
+    if missed := [MISSED[each] for each in found.remarks if each in MISSED]:
+        warnings.warn(
+            f"The chains missed {' and '.join(missed)}. The results include what was missed, and "
+            "the draws in idata still lack it.",
+            stacklevel=2,
+        )
+    status = "disagreement" if found.failed else sampler_status(groups, status)
+    return Fit(space, density, found.draws or draws, status, (*remarks, *found.remarks))
 
 
 def sampler_status(groups: Groups, otherwise: str = "ok") -> str:

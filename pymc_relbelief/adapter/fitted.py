@@ -40,6 +40,11 @@ class FittedModel:
         """The checked fit."""
         return load_fit(self.view, self._groups, self._rng)
 
+    @property
+    def fit_in_use(self) -> Fit | None:
+        """The checked fit, unless the data have changed and only predictions can be made."""
+        return None if self._changed else self.fit
+
     @cached_property
     def _density(self) -> Density:
         return _marked(self.fit.density, self.fit.draws)

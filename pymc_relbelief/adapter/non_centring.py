@@ -9,6 +9,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_relbelief.adapter.space import Space
 from pymc_relbelief.adapter.view import ModelView
+from pymc_relbelief.core.completion import Unweighable
 from pymc_relbelief.core.diagnostics import stops_short
 from pymc_relbelief.core.laws import Draws
 from pymc_relbelief.core.sampler import sample
@@ -17,7 +18,7 @@ from pymc_relbelief.core.sampler import sample
 LOCATION_SCALE = ("normal", "studentt", "t", "laplace", "cauchy", "logistic", "gumbel")
 WIDE_SCALE = 0.3  # a posterior deviation of a log scale below which there is no funnel
 MIN_GROUPS = 2
-MAX_RESAMPLED = 300  # coordinates
+MAX_RESAMPLED = 2000  # coordinates; beyond, sampling again takes minutes
 
 
 class Standardise(Transform):
@@ -79,12 +80,15 @@ def fill_necks(view: ModelView, space: Space, draws: Draws, rng: np.random.Gener
         and draws.scale[space.columns[name]].max() > WIDE_SCALE
         and sum(np.prod(space.shapes[each.name]) for each in _centred(view, [name])) >= MIN_GROUPS
     ]
-    if len(space.continuous) > MAX_RESAMPLED or (standard := non_centred(view, wide)) is None:
+    if (standard := non_centred(view, wide)) is None:
         return draws
     moved, space = convert(draws, space, view, standard)
     density = standard.density(space)
     axes = np.concatenate([np.arange(len(space.continuous))[space.columns[name]] for name in wide])
     if not any(stops_short(density, moved, axis) for axis in axes):
         return draws
-    moved, converged = sample(density, moved.thinned(128), len(draws.points), rng)
-    return convert(moved, space, standard, view)[0] if converged else draws
+    if len(space.continuous) <= MAX_RESAMPLED:
+        moved, converged = sample(density, moved.thinned(128), len(draws.points), rng)
+        if converged:
+            return convert(moved, space, standard, view)[0]
+    raise Unweighable

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -101,9 +102,26 @@ def misdrawn(view: ModelView, names: Collection[str], rng: np.random.Generator) 
     return ancestral.misdrawn(drawn, rng)
 
 
+def rough_draws(view: ModelView, space: Space, count: int, rng: np.random.Generator) -> Array:
+    """Return points that are spread as the prior is, or widely where it cannot be simulated."""
+    wide = 3 * rng.standard_cauchy((count, len(space.continuous)))
+    points = space.example + space.continuous * wide
+    names = [name for name in space.names if _has_sampler(view, [name])]
+    if names and (ancestral := _ancestral(view, names, rng)):
+        with suppress(ValueError):  # NumPy refuses a whole batch for one extreme parameter
+            values = dict(zip(names, ancestral.simulator({}, count, rng), strict=True))
+            drawn = space.pack(space.unpack(points) | view.unconstrain(values))
+            points = np.where(np.isfinite(drawn), drawn, points)
+    return points
+
+
+def _has_sampler(view: ModelView, names: list[str]) -> bool:
+    return not any(map(lacks_sampler, random_ancestors([view.free[name] for name in names])))
+
+
 def _ancestral(view: ModelView, names: list[str], rng: np.random.Generator) -> Ancestral | None:
     """Return a way to simulate these variables, if PyMC has one."""
-    if any(map(lacks_sampler, random_ancestors([view.free[name] for name in names]))):
+    if not _has_sampler(view, names):
         return None
     ancestral = Ancestral(view, names)
     try:

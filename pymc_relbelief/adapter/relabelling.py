@@ -4,38 +4,49 @@ Chains seldom visit them all, so one copy is integrated and the result multiplie
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_relbelief.adapter.fit import Fit
+from pymc_relbelief.adapter.space import Space
 from pymc_relbelief.adapter.view import ModelView
-from pymc_relbelief.core.laws import Array, Density, Draws
+from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction
 
 MAX_COMPONENTS = 12
 PROBES = 12
+APART = 3.0  # standard deviations between neighbours in the order; one law's draws are 1.3 apart
 
 type Values = Mapping[str, Array]
 
 
-def one_labelling(view: ModelView, fit: Fit) -> tuple[Density, Draws, int]:
-    """Return the posterior with its components in order, and the number of such orders."""
-    probes = fit.draws.thinned(PROBES)
-    values = view.constrain(fit.space, probes)
-    heights = fit.density.log(probes)
+@dataclass(frozen=True)
+class Labelling:
+    """The posterior with its components in order, and the way to and from that order."""
+
+    density: Density
+    copies: int = 1
+    fold: PointFunction = lambda points: points
+    shuffle: Callable[[Array, np.random.Generator], Array] = lambda points, rng: points
+
+
+def find_labelling(view: ModelView, space: Space, density: Density, draws: Draws) -> Labelling:
+    """Look for components whose order changes nothing in the density."""
+    probes = draws.thinned(PROBES)
+    values = view.constrain(space, probes)
+    heights = density.log(probes)
     sizes = {size for array in values.values() for size in array.shape[1:]}
     for size in sorted(sizes & set(range(2, MAX_COMPONENTS + 1))):
         # A swap and a rotation generate every permutation.
         swap, rotation = np.r_[1, 0, 2:size], np.roll(np.arange(size), 1)
         for axes in _layouts(values, size):
             moved = (
-                _relabel(view, fit, values, axes, np.tile(order, (len(probes), 1)))
+                _relabel(view, space, values, axes, np.tile(order, (len(probes), 1)))
                 for order in (swap, rotation)
             )
-            if all(_same(fit.density, points, heights) for points in moved):
-                return _ordered(view, fit, axes, size)
-    return fit.density, fit.draws, 1
+            if all(_same(density, points, heights) for points in moved):
+                return _ordered(view, space, density, draws, axes, size)
+    return Labelling(density)
 
 
 def _layouts(values: Values, size: int) -> Iterator[dict[str, list[int]]]:
@@ -57,7 +68,7 @@ def _layouts(values: Values, size: int) -> Iterator[dict[str, list[int]]]:
 
 
 def _relabel(
-    view: ModelView, fit: Fit, values: Values, axes: Mapping[str, list[int]], orders: Array
+    view: ModelView, space: Space, values: Values, axes: Mapping[str, list[int]], orders: Array
 ) -> Array:
     """Reorder the components of each draw by its row of `orders`."""
     moved = dict(values)
@@ -70,7 +81,7 @@ def _relabel(
             flat = np.clip(array.reshape(len(array), -1), 0, orders.shape[1] - 1)
             array = np.take_along_axis(np.argsort(orders), flat, 1).reshape(array.shape)
         moved[name] = array
-    return fit.space.pack(view.unconstrain(moved))
+    return space.pack(view.unconstrain(moved))
 
 
 def _same(density: Density, points: Array, heights: Array) -> bool:
@@ -78,8 +89,13 @@ def _same(density: Density, points: Array, heights: Array) -> bool:
 
 
 def _ordered(
-    view: ModelView, fit: Fit, axes: Mapping[str, list[int]], size: int
-) -> tuple[Density, Draws, int]:
+    view: ModelView,
+    space: Space,
+    density: Density,
+    draws: Draws,
+    axes: Mapping[str, list[int]],
+    size: int,
+) -> Labelling:
     def keys(values: Values) -> Array:
         """Stack every list of one number a component: (lists, draws, size)."""
         arrays = [
@@ -91,18 +107,25 @@ def _ordered(
         ]
         return np.concatenate([a.reshape(len(a), -1, size) for a in arrays], 1).swapaxes(0, 1)
 
-    values = view.constrain(fit.space, fit.draws.points)
-    lists = keys(values)
+    lists = keys(view.constrain(space, draws.points))
     gaps = np.diff(np.sort(lists), axis=2)
-    key = np.argmax(np.mean(gaps.mean(axis=1) / (gaps.std(axis=1) + 1e-300), axis=1))
+    apart = np.mean(gaps.mean(axis=1) / (gaps.std(axis=1) + 1e-300), axis=1)
+    key = np.argmax(apart)
     orders = np.argsort(lists[key])
-    # Chains that already take every order at random leave no copy unvisited.
-    if np.mean(orders[1:] == orders[:-1]) < 1 / size + 0.3:
-        return fit.density, fit.draws, 1
+    # Chains that take every order at random, among parts that overlap, are in one mode.
+    if apart[key] < APART and np.mean(orders[1:] == orders[:-1]) < 1 / size + 0.3:
+        return Labelling(density)
 
     def log(points: Array) -> Array:
-        in_order = np.all(np.diff(keys(view.constrain(fit.space, points))[key]) >= 0, axis=1)
-        return np.where(in_order, fit.density.log(points), -np.inf)
+        in_order = np.all(np.diff(keys(view.constrain(space, points))[key]) >= 0, axis=1)
+        return np.where(in_order, density.log(points), -np.inf)
 
-    draws = Draws(_relabel(view, fit, values, axes, orders), fit.draws.chains)
-    return replace(fit.density, log=log), draws, math.factorial(size)
+    def fold(points: Array) -> Array:
+        values = view.constrain(space, points)
+        return _relabel(view, space, values, axes, np.argsort(keys(values)[key]))
+
+    def shuffle(points: Array, rng: np.random.Generator) -> Array:
+        orders = np.argsort(rng.random((len(points), size)))
+        return _relabel(view, space, view.constrain(space, points), axes, orders)
+
+    return Labelling(replace(density, log=log), math.factorial(size), fold, shuffle)

@@ -106,7 +106,9 @@ class _Job:
             self.request.elements(q.name, fitted.shape(q), q.dims, q.coords) for q in quantities
         ]
         total = self._start(selected)
-        rows = []
+        rows, remarks = [], []
+        if fit := fitted.fit_in_use:
+            self.sampler_status, remarks = fit.status, [write_note(fit.remarks)]
         for quantity, elements in zip(quantities, selected, strict=True):
             if fitted.needs_simulation(quantity):
                 samples = fitted.simulate(quantity, [e.index for e in elements], SIMULATIONS)
@@ -115,8 +117,8 @@ class _Job:
             else:
                 rows += self._from_laws(fitted, quantity, elements, len(elements) / total)
         if fitted.view.bambi and fitted.view.bambi.scaled_from_response:
-            rows = [replace(row, note=f"{row.note} {BAMBI_NOTE}".strip()) for row in rows]
-        return rows
+            remarks.append(BAMBI_NOTE)
+        return [replace(row, note=" ".join(filter(None, [row.note, *remarks]))) for row in rows]
 
     def from_stored_draws(
         self, idata: Container, var_names: Any, filter_vars: str | None

@@ -11,7 +11,7 @@ import xarray as xr
 from pymc_relbelief.adapter import evidence
 from pymc_relbelief.adapter.fit import Fit, load_fit
 from pymc_relbelief.adapter.program import compiling
-from pymc_relbelief.adapter.relabelling import one_labelling
+from pymc_relbelief.adapter.relabelling import find_labelling
 from pymc_relbelief.adapter.view import ModelView, find_model, view_model
 from pymc_relbelief.api.arguments import as_positive
 from pymc_relbelief.api.progress import progress_bar
@@ -155,8 +155,11 @@ def posterior_mass(
     advance: Callable[[float], None] = lambda share: None,
 ) -> Mass:
     """Integrate prior times likelihood."""
-    density, draws, copies = one_labelling(view, fit)
-    mass = log_mass(density, draws, rng, effort, advance)
+    if fit.status == "disagreement":
+        return Mass(np.nan, np.nan, status=fit.status)
+    labelling = find_labelling(view, fit.space, fit.density, fit.draws)
+    draws, copies = replace(fit.draws, points=labelling.fold(fit.draws.points)), labelling.copies
+    mass = log_mass(labelling.density, draws, rng, effort, advance)
     diverged = "divergences" if fit.status == "divergences" else "ok"
     status = marginal.first_problem(diverged, mass.status)
     return replace(

@@ -7,55 +7,46 @@ gradient and no normalising constant, and holds at walls and for integers.
 
 import numpy as np
 
-from pymc_relbelief.core.laws import Array, PointFunction
+from pymc_relbelief.core.laws import Array, Density
 
 SIGMAS = 6.0  # a sound sampler fails one statistic in 5e8
-DECADES = 2.0  # of step lengths, since a hierarchy's conditional scales are below its marginal ones
 SEPARATE = 16  # coordinates, up to which each has statistics of its own too
-ATOM = 0.01  # nats, by which no smooth density changes over a few units of rounding
+MAX_SHRINKS = 12  # by a factor of 4 each: data may know a parameter 1e7 times better than its prior
+USEFUL = 0.25  # a rate of acceptance below which most moves tell nothing
 
 
-def in_balance(
-    log: PointFunction,
-    points: Array,
-    columns: slice,
-    continuous: bool,
-    rng: np.random.Generator,
-    together: bool = False,
-) -> bool:
+def in_balance(density: Density, points: Array, columns: slice, rng: np.random.Generator) -> bool:
     """Whether the `columns` of the draws follow the density, given their other columns.
 
-    Each draw moves in one of those coordinates, or in all `together`, which keeps any linear
-    constraint. Draws at an atom of a continuous variable are left out.
+    Each draw moves in one of those coordinates. The density is always called with all the rows,
+    so it may hold other data for each.
     """
-    own = points[:, columns]
+    own, heights = points[:, columns], density.log(points)
     count, size = own.shape
     rows, chosen = np.arange(count), rng.integers(size, size=count)
-    moving = np.full(own.shape, together) | (np.arange(size) == chosen[:, None])
-    # The difference of two other draws is symmetric, and has the right scale.
-    steps = (np.roll(own, 1, axis=0) - np.roll(own, 2, axis=0)) * moving
-    if continuous:
-        steps *= 10 ** -(DECADES * rng.random((count, 1)) ** 2) / (size**0.5 if together else 1)
-    elif not together:
-        steps = np.where(steps == 0, moving, steps)
-
-    def gain(change: Array) -> Array:
-        moved = points.copy()
-        moved[:, columns] += change
-        return log(moved) - heights
-
-    heights = log(points)
     kept = np.isfinite(heights)
-    if continuous:
-        nudge = moving * (4 * np.spacing(np.abs(own)) + 1e-300)
-        if (jumps := np.abs(gain(nudge)) > ATOM).any():
-            kept &= ~(jumps & (np.abs(gain(-nudge)) > ATOM))
+
+    def log_ratio(steps: Array) -> Array:
+        moved = points.copy()
+        moved[rows, columns.start + chosen] += steps
+        ratio = density.log(moved) - heights
+        return np.where(ratio < np.inf, ratio, -np.inf)
+
+    # The difference of two other draws is symmetric, and has the scale of the marginal law.
+    steps = own[rows - 1, chosen] - own[rows - 2, chosen]
+    continuous = density.continuous[columns].all()
+    steps = steps * 10 ** -rng.random(count) if continuous else np.where(steps == 0, 1, steps)
+    forward = log_ratio(steps)
+    for _ in range(MAX_SHRINKS):
+        if np.mean(forward[kept] > -1) > USEFUL or (not continuous and np.abs(steps).max() == 1):
+            break
+        steps = steps / 4 if continuous else np.sign(steps) * np.ceil(np.abs(steps) / 4)
+        forward = log_ratio(steps)
+
     ordered = np.sort(own[:512], axis=0)
     low, centre, high = ordered[(np.array([0.16, 0.5, 0.84]) * len(ordered)).astype(int)][:, chosen]
     terms = np.zeros((count, 3))
-    for sign in (1, -1):
-        ratio, step = gain(sign * steps), sign * steps[rows, chosen]
-        ratio = np.where(ratio < np.inf, ratio, -np.inf)
+    for step, ratio in ((steps, forward), (-steps, log_ratio(-steps))):
         midway = (own[rows, chosen] + step / 2 - centre) / np.where(high > low, high - low, 1)
         # A wrong scale or dependence shows in the first, and a wrong place or shape in the others.
         swapped = [ratio.clip(-3, 3), np.sign(step), np.sign(step) * midway.clip(-1, 1)]

@@ -108,7 +108,9 @@ def _settle(problem: Problem, results: Iterable[tuple[Comparison, Conclusions]])
         if unvisited or attempts[-1].merit >= (True, True, True, -problem.poor_mcse):
             break
     best = max(attempts, key=lambda attempt: attempt.merit, default=None)
-    found = best.found if best and best.agrees else _nothing(problem.question)
+    lacking = problem.fit_status == "disagreement"  # a search found mass that the draws lack
+    agrees = not lacking and (not best or best.agrees)
+    found = best.found if best and agrees else _nothing(problem.question)
     covered = not best or best.comparison.covered or found.resolved
     # A search that found more mass holds against a route that made none.
     if not found.resolved and not all(each.comparison.covered for each in attempts):
@@ -123,16 +125,18 @@ def _settle(problem: Problem, results: Iterable[tuple[Comparison, Conclusions]])
         Checks(
             varies=not problem.constant,
             finite_prior=not (problem.singular or faint_pole),
-            agrees=not best or best.agrees,
+            agrees=agrees,
             covered=covered,
             enough_prior=not needed or (found.resolved and found.ranked),
             resolved=found.resolved,
             informed=not found.flat,
             ranked=found.ranked,
-            sampling=tuple(each for each in (mixing, problem.fit_status) if each != "ok"),
+            sampling=tuple(
+                each for each in (mixing, problem.fit_status) if each not in ("ok", "disagreement")
+            ),
         )
     )
-    if best and best.agrees:
+    if best and agrees:
         others += ["rerouted"] * (not all(each.merit[0] for each in attempts))
         others += ["from_draws"] * (best.comparison.from_draws > attempts[0].comparison.from_draws)
         others += ["unvisited"] * unvisited

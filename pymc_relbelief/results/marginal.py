@@ -13,7 +13,7 @@ from pymc_relbelief.results.statuses import Status
 
 GROUP = "marginal_likelihood"
 FORMAT_VERSION = 1
-WITHHELD = ("overlap", "r_hat", "prior_mass", "reweighting", "refit")
+WITHHELD = ("disagreement", "overlap", "r_hat", "prior_mass", "reweighting", "refit")
 
 MODEL_STATUSES = {
     "overlap": Status(

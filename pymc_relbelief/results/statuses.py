@@ -68,6 +68,10 @@ REMARKS = {
     "rerouted": "The first estimate failed its audit, so another route was taken.",
     "from_draws": "No route through the model served, so this row rests on counts of draws alone.",
     "unvisited": "The chains missed part of the posterior. This row comes from the density itself.",
+    "corrected": "The draws were approximate, and were replaced by MCMC that started from them.",
+    "neck": "The chains missed the neck of a funnel, so it was sampled in non-centred form.",
+    "modes": "The chains missed one or more modes, which were sampled and added to the draws.",
+    "relabelled": "The components can be reordered, so the draws were given every order.",
 }
 
 LRSE_STATUSES = {

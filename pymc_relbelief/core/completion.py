@@ -1,0 +1,121 @@
+"""Add the modes that a search found to the draws, each in proportion to its mass."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction
+from pymc_relbelief.core.marginal import log_mass
+from pymc_relbelief.core.sampler import ImproperDensity, sample
+from pymc_relbelief.core.search import MIN_SHARE, fit_frame
+
+MAX_MODES = 12  # each takes about a second; and where there are more, some will have gone unfound
+MAX_SEARCHES = 3
+MAX_MCSE = 0.02  # of a large mode's log mass: about the noise of its share of 4,000 draws
+EFFORT = 0.25  # of the bridges, which gives errors far below that
+MIN_DRAWS = 200  # in a mode's own region; with fewer, its chains have left it
+
+
+class Unweighable(Exception):
+    """The draws lack mass that could not be added to them."""
+
+
+def complete(
+    density: Density,
+    draws: Draws,
+    search: Callable[[Draws], list[Array]],
+    fold: PointFunction,
+    rng: np.random.Generator,
+) -> Draws:
+    """Add what `search` finds until it finds nothing. Sound draws are returned as they are."""
+    parts, whole = [draws], draws
+    for _ in range(MAX_SEARCHES):
+        if not (places := search(whole)):
+            return whole
+        count = len(parts)
+        if count + len(places) > MAX_MODES + 1:
+            raise Unweighable
+        for starts in places:
+            parts += _explored(density, starts, parts, fold, rng)
+        if len(parts) == count or (whole := _merged(density, parts, rng)) is draws:
+            return whole
+    raise Unweighable
+
+
+def _explored(
+    density: Density,
+    starts: Array,
+    parts: list[Draws],
+    fold: PointFunction,
+    rng: np.random.Generator,
+) -> list[Draws]:
+    """Sample the mode around `starts`, unless an earlier one that was sampled holds them."""
+    starts = starts[np.isfinite(density.log(starts))]
+    for part in parts[1:]:
+        squares = _Shape(density, part).squares
+        if np.median(squares(starts)) < np.quantile(squares(part.points), 0.99):
+            return []
+    try:
+        found, converged = sample(density, starts, len(parts[0].points), rng, hasty=True)
+    except ImproperDensity:
+        raise Unweighable from None
+    found = Draws(fold(found.points), found.chains)
+    regions = _regions(density, [parts[0], found])
+    if not converged and np.mean(regions(found.points)) > 0.9:
+        raise Unweighable
+    return [found]
+
+
+class _Shape:
+    """A Gaussian for some draws, integers included, by which points are told apart."""
+
+    def __init__(self, density: Density, draws: Draws) -> None:
+        points, self._free = draws.thinned(1000), density.continuous
+        self._frame = fit_frame(density, points)
+        self._centre = points[:, ~self._free].mean(axis=0)
+        self._width = points[:, ~self._free].std(axis=0) + 0.1
+        self.log_volume = self._frame.log_determinant + np.log(self._width).sum()
+
+    def squares(self, points: Array) -> Array:
+        """Return the squared standard distances from the centre."""
+        integers = (points[:, ~self._free] - self._centre) / self._width
+        return np.sum(self._frame.whiten(points[:, self._free]) ** 2, 1) + np.sum(integers**2, 1)
+
+
+def _regions(density: Density, parts: list[Draws]) -> PointFunction:
+    """Return the function that gives each point to the part whose Gaussian is highest there."""
+    shapes = [_Shape(density, part) for part in parts]
+    return lambda points: np.argmin([s.squares(points) / 2 + s.log_volume for s in shapes], axis=0)
+
+
+def _merged(density: Density, parts: list[Draws], rng: np.random.Generator) -> Draws:
+    """Weigh each part's region by a bridge, and draw from the parts by those weights."""
+    region, given = _regions(density, parts), parts[0]
+    masses, errors, pools = np.full(len(parts), -np.inf), np.zeros(len(parts)), []
+    for index, part in enumerate(parts):
+        pools.append(part.points[region(part.points) == index])
+        if len(pools[-1]) < MIN_DRAWS and index:
+            continue
+
+        def log(points: Array, index: int = index) -> Array:
+            return np.where(region(points) == index, density.log(points), -np.inf)
+
+        chains = part.chains if len(pools[-1]) == len(part.points) else 1
+        mass = log_mass(replace(density, log=log), Draws(pools[-1], chains), rng, EFFORT)
+        masses[index], errors[index] = mass.log, mass.mcse if mass.status == "ok" else np.inf
+    shares, labels = special.softmax(masses), region(given.points)
+    # The stated errors include the noise of the shares, but not that of the masses.
+    if not np.all(errors < np.maximum(MAX_MCSE, (len(labels) * shares + 1e-9) ** -0.5)):
+        raise Unweighable
+    held = np.bincount(labels, minlength=len(parts)) / len(labels)
+    if np.all(shares < 1.5 * held + MIN_SHARE):
+        return given
+    # Independent choices, so that the noise of the shares shows in the errors of the estimates.
+    chosen, points = rng.choice(len(parts), len(labels), p=shares), given.points.copy()
+    for index, pool in enumerate(pools):
+        rows = (chosen == index) & ((labels != 0) | (index > 0))
+        if rows.any():
+            points[rows] = np.resize(rng.permutation(pool), (rows.sum(), pool.shape[1]))
+    return Draws(points, given.chains)

@@ -1,0 +1,189 @@
+"""Look for mass that the draws lack: climb from dispersed starts, and weigh where they end."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations, islice
+
+import numpy as np
+from scipy import special
+
+from pymc_relbelief.core.climbing import climb
+from pymc_relbelief.core.gaussian import Gaussian, fit_gaussian
+from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction
+
+WORK = 2e6  # array operations for one round of the climb
+STARTS = 48, 384  # the fewest and the most; NUTS takes ten times the gradients of the fewest
+CONTROLS = 12  # draws that climb too, to find the peaks that are known
+SAME = 0.5  # standard deviations, within which two climbs have ended at one peak
+MAX_WEIGHED = 20  # peaks, the highest first
+PROBES = 48  # points by which each is weighed
+MIN_SHARE = 0.003  # of the mass; less than this moves log RB by less than any stated error
+SHORTFALL = 5.0  # times fewer draws than its mass is due, for a place to count as missed
+
+
+@dataclass(frozen=True)
+class _Peak:
+    """The Gaussian that fits a peak, and the mass of its ellipsoid."""
+
+    frame: Gaussian
+    free: Array
+    points: Array  # from that Gaussian
+    log_mass: float
+
+    def holds(self, points: Array) -> Array:
+        """Mark the points in the ellipsoid, which leaves out a thousandth of the Gaussian."""
+        radii = np.linalg.norm(self.frame.whiten(points[:, self.free]), axis=1)
+        same = np.all(points[:, ~self.free] == self.points[0, ~self.free], axis=1)
+        return same & (radii < self.free.sum() ** 0.5 + 2.4)
+
+
+def count_starts(density: Density) -> int:
+    """Return how many starts the search can afford."""
+    return int(np.clip(WORK / (density.cost + 50 * len(density.continuous)), *STARTS))
+
+
+def find_missed(
+    density: Density,
+    draws: Draws,
+    prior: Array,
+    blocks: Sequence[slice],
+    fold: PointFunction,
+    rng: np.random.Generator,
+) -> list[Array]:
+    """Return some points in each place that holds far more mass than draws.
+
+    `prior` holds points from the prior, and `blocks` the coordinates of each variable. `fold`
+    maps a point to the one copy of it, among those that a symmetry makes, which the draws use.
+    """
+    free, some = density.continuous, draws.thinned(256)
+    frame = fit_frame(density, some)
+    starts = _starts(density, some, prior, blocks, frame, rng)
+    ends, heights = climb(density, np.concatenate([some[:CONTROLS], starts]), frame, rng)
+    ends = fold(ends)
+
+    def place(rows: Array) -> Array:  # a change of an integer counts as a long way
+        return np.column_stack([frame.whiten(rows[:, free]), 10 * rows[:, ~free]])
+
+    controls = ends[:CONTROLS][np.argsort(-heights[:CONTROLS])]
+    known = place(controls)
+    # A mode that is three times as wide in every direction has this much lower a peak.
+    floor = np.median(heights[:CONTROLS]) + np.log(MIN_SHARE) - 5 - np.log(3) * free.sum()
+    ends = ends[np.argsort(-heights)[: np.sum(heights > floor)]]
+    if not len(ends := ends[_distances(place(ends), known).min(axis=1) > SAME**2]):
+        return []
+
+    points, base = draws.thinned(2000), density.log(some)
+    # Each of these estimates of the known mass errs on the high side, against false alarms.
+    total = base.mean() + _entropy(frame, some, free)
+    for _, peak in islice(_peaks(density, controls, frame, rng), 3):
+        ends = ends[~peak.holds(ends)]
+        if (share := peak.holds(points).mean()) > 0.01:
+            total = min(total, peak.log_mass - np.log(share))
+    standard, missed = place(points), []
+    nearest = _distances(standard, known).min(axis=1)
+    for end, peak in islice(_peaks(density, ends, frame, rng), MAX_WEIGHED):
+        if _lacks_draws(peak.log_mass - total, peak.holds(points).mean()):
+            missed.append(peak.points)
+            continue
+        # A hierarchy's peak is far from its mass. The draws, moved along with it, are not.
+        own = place(end[None])
+        moved = some[:PROBES] + end - controls[_distances(own, known).argmin()]
+        arrived = _distances(place(moved), np.concatenate([own, known])).argmin(axis=1) == 0
+        gains = np.sort(np.where(arrived, density.log(moved) - base[:PROBES], -np.inf))
+        share = np.mean(_distances(standard, own)[:, 0] < nearest)
+        if _lacks_draws(gains[-PROBES // 4] - np.log(4), share):
+            missed.append(moved[arrived])
+    return missed
+
+
+def fit_frame(density: Density, points: Array) -> Gaussian:
+    """Fit a Gaussian to the continuous coordinates of the points."""
+    free = density.continuous
+    scores = density.log_and_gradient(points)[1] if free.any() else points
+    return fit_gaussian(points[:, free], scores[:, free])
+
+
+def _starts(
+    density: Density,
+    some: Array,
+    prior: Array,
+    blocks: Sequence[slice],
+    frame: Gaussian,
+    rng: np.random.Generator,
+) -> Array:
+    """Mix draws of the prior, draws that are partly replaced by those, and flipped draws."""
+    free, count = density.continuous, len(prior)
+    own, part = some[rng.integers(len(some), size=count)], count // 4
+    shares = np.ones(prior.shape)
+    # A vague prior's draws lie too far out to tell one mode from its neighbour.
+    shares[:part, free] = 10 ** -rng.uniform(0, 2, (part, 1))
+    # In many dimensions, a mode may differ from the known one in a variable, or in an element.
+    units = [*blocks, *rng.permutation(len(free))[: part // 2]]
+    for row in range(part, 2 * part):
+        shares[row] = 0
+        shares[row, units[row % len(units)]] = 1
+    starts = np.where(shares == 1, prior, own + shares * (prior - own))
+
+    flipped = some[0] * np.where(np.array([*islice(_flips(blocks, free), 4 * count)]) & free, -1, 1)
+    far = np.linalg.norm(frame.whiten(flipped[:, free]) - frame.whiten(some[:1, free]), axis=1) > 4
+    if far.any():
+        best = np.argsort(-density.log(flipped[far]))[: part // 2 + 2]
+        starts = np.concatenate([starts, flipped[far][best]])
+    return starts
+
+
+def _flips(blocks: Sequence[slice], free: Array) -> Iterator[Array]:
+    """Yield masks of the coordinates whose signs a model may leave undetermined together."""
+    axes = np.arange(len(free))
+    variables = [np.isin(axes, axes[block]) for block in blocks]
+    yield free
+    yield from variables
+    yield from (axes == axis for axis in axes[:64])
+    yield from (first | second for first, second in combinations(variables, 2))
+
+
+def _distances(points: Array, others: Array) -> Array:
+    """Return the squared distances, (points, others)."""
+    return np.stack([np.sum((points - other) ** 2, axis=1) for other in others], axis=1)
+
+
+def _peaks(
+    density: Density, ends: Array, frame: Gaussian, rng: np.random.Generator
+) -> Iterator[tuple[Array, _Peak]]:
+    """Weigh the first of the ends, then the first that lies outside its peak, and so on."""
+    while len(ends):
+        yield ends[0], (peak := _weigh(density, ends[0], frame, rng))
+        ends = ends[1:][~peak.holds(ends[1:])]
+
+
+def _entropy(frame: Gaussian, points: Array, free: Array) -> float:
+    """Bound the entropy of the draws from above, by coding them with a simpler law."""
+    squares = np.sum(frame.whiten(points[:, free]) ** 2, axis=1)
+    total = frame.log_determinant + (squares.mean() + free.sum() * np.log(2 * np.pi)) / 2
+    for column in points[:, ~free].T:
+        total += special.entr(np.unique_counts(column).counts / len(column)).sum()
+    return float(total)
+
+
+def _weigh(density: Density, peak: Array, frame: Gaussian, rng: np.random.Generator) -> _Peak:
+    """Fit a Gaussian at a peak, and weigh its ellipsoid by importance sampling."""
+    free, dimension = density.continuous, len(frame.mean)
+    points = np.tile(peak, (PROBES, 1))
+    for width in (0.1, 1.0):  # from the curvature at the peak, then from the slopes around it
+        normals = rng.standard_normal((PROBES // 2, dimension))
+        points[:, free] = peak[free] + width * frame.spread(np.concatenate([normals, -normals]))
+        if dimension:
+            scores = density.log_and_gradient(points)[1][:, free]
+            frame = fit_gaussian(points[:, free], scores, reach=1e3 if width < 1 else 4.0)
+    normals = rng.standard_normal((PROBES, dimension))
+    points[:, free] = frame.mean + frame.spread(normals)
+    logs = density.log(points) + (np.sum(normals**2, axis=1) + dimension * np.log(2 * np.pi)) / 2
+    # The largest weights may be flukes, or belong to another mode.
+    logs = np.minimum(logs, np.sort(logs)[-3])
+    log_mass = special.logsumexp(logs, b=1 / PROBES) + frame.log_determinant
+    return _Peak(frame, free, points, float(log_mass))
+
+
+def _lacks_draws(log_ratio: float, share: float) -> bool:
+    """Whether a place with this mass, relative to that of the draws, has too few of them."""
+    return bool(log_ratio > np.log(max(MIN_SHARE, SHORTFALL * share + MIN_SHARE / 2)))
