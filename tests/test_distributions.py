@@ -128,7 +128,9 @@ BASES = {"Continuous", "Discrete", "Distribution", "SymbolicRandomVariable"}
 ALIASES = {"DensityDist", "Lognormal"}
 # The first two are the user's own code, and have tests of their own. The last needs a package.
 APART = {"CustomDist", "Simulator", "PolyaGamma"}
-IMPROPER = {"Flat", "HalfFlat"}
+READ = sorted(FAMILIES.keys() - {"Flat", "HalfFlat", "DiracDelta"})
+# PyMC's sampler of the first is wrong, and the others have atoms that no sampler of a fit sees.
+MISDRAWN = {"CAR", "Censored", "HurdleGamma", "HurdleLogNormal"}
 
 
 def test_no_distribution_is_left_out():
@@ -144,15 +146,16 @@ def check_density(view, space, points):
     assert view.density(space).log(points[:3]) == pytest.approx(np.array(own), rel=1e-6)
 
 
-@pytest.mark.parametrize("name", sorted(FAMILIES.keys() - IMPROPER))
+@pytest.mark.parametrize("name", READ)
 def test_as_a_prior(name):
     """One element is seen with noise. The prior's draws give the exact evidence for it."""
     rng = np.random.default_rng(0)
-    with pm.Model() as model, warnings.catch_warnings(action="ignore"):
+    with pm.Model() as model, warnings.catch_warnings(record=True, action="always") as caught:
         x = getattr(pm, name)("x", **FAMILIES[name](1))
         last = pm.Deterministic("last", x.ravel()[-2:][0] if x.ndim else x)
         view = view_model(model)
         prior = draw_prior(view, ["x"], 16000, rng)
+    assert any("two definitions of x" in str(w.message) for w in caught) == (name in MISDRAWN)
     draws = view.constrain(prior.space, prior.draws.points)["x"]
     values = draws.reshape(len(draws), -1)[:, -2:][:, 0]
     low, ref, seen, high = np.quantile(values, [0.1, 0.45, 0.7, 0.9], method="lower")
@@ -176,7 +179,7 @@ def test_as_a_prior(name):
     assert abs(mass["log_ml"] - log_ml) < 4 * np.hypot(mass["log_ml_mcse"], error)
 
 
-@pytest.mark.parametrize("name", sorted(FAMILIES.keys() - IMPROPER))
+@pytest.mark.parametrize("name", READ)
 def test_as_a_likelihood(name):
     """Its density is PyMC's, and its simulated data pass the test against that density."""
     family = getattr(pm, name)
@@ -191,4 +194,21 @@ def test_as_a_likelihood(name):
     view = view_model(model)
     prior = draw_prior(view, ["s"], 16, np.random.default_rng(0), exact_count=True)
     check_density(view, prior.space, prior.draws.points)
-    Design(view, None).experiment()
+    if name in ("CAR", "ICAR"):
+        with pytest.raises(ValueError, match=r"cannot be simulated: .* of x"):
+            Design(view, None).experiment()
+    else:
+        Design(view, None).experiment()
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("Flat", "x is improper"), ("HalfFlat", "x is improper"), ("DiracDelta", "x: it is constant")],
+)
+def test_a_prior_without_evidence_is_refused(name, cause):
+    with pm.Model() as model:
+        x = getattr(pm, name)("x", **FAMILIES[name](1))
+        pm.Normal("y", x, 0.1, observed=1)
+    draws = np.random.default_rng(0).normal(1, 0.1 * (name != "DiracDelta"), (4, 500))
+    with pytest.raises(ValueError, match=cause):
+        assess(container(posterior={"x": draws}), model, "x", ref_vals=1)

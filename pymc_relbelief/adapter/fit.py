@@ -15,6 +15,7 @@ from pymc_relbelief.adapter.space import Space
 from pymc_relbelief.adapter.view import ModelView
 from pymc_relbelief.core.diagnostics import convergence, follows_density
 from pymc_relbelief.core.laws import Array, Density, Draws
+from pymc_relbelief.core.overflow import redraw_tails
 from pymc_relbelief.core.sampler import sample
 
 MIN_DRAWS = 64
@@ -23,6 +24,7 @@ GIBBS_STATISTICS = {"accept", "accepted", "nstep_in", "p_jump", "scaling"}
 REFIT = "Pass the model that was fitted, with its data, or sample again."
 UNSLICE = "Pass all of idata, and select the rows with coords=."
 MISSED = {"neck": "the neck of a funnel", "modes": "one or more modes of the posterior"}
+APPROXIMATIONS = "pathfinder", "optimizer_result", "fit"  # groups that pymc-extras adds to those
 
 type Groups = Mapping[str, xr.Dataset]
 
@@ -41,7 +43,7 @@ class Fit:
 
 def load_fit(view: ModelView, groups: Groups, rng: np.random.Generator) -> Fit:
     """Check the fit against the model and return it in unconstrained coordinates."""
-    _check_whole(view, groups["posterior"], list(view.free))
+    check_whole(view, groups["posterior"], list(view.free))
     if changed := changed_data(view, groups):
         raise ValueError(
             f"The data {', '.join(changed)} differ from those that were fitted, as after "
@@ -52,13 +54,19 @@ def load_fit(view: ModelView, groups: Groups, rng: np.random.Generator) -> Fit:
     if broken := [name for name, array in unconstrained.items() if np.isnan(array).any()]:
         raise ValueError(f"Draws of {broken[0]} lie outside its support in this model. {REFIT}")
     space = Space.of(unconstrained)
-    draws = Draws(space.pack(unconstrained), chains)
-    density = view.density(space)
+    density, points = view.density(space), space.pack(unconstrained)
+    exact = space.pack(view.unconstrain(values, clamp=False))
+    if (rounded := np.isinf(exact).any(axis=1)).any():
+        # Seeded alike in every call, so that the fit is known again and is searched only once.
+        redrawn = redraw_tails(exact, slice(None), density.log, np.random.default_rng(0))
+        points = np.where(np.isfinite(redrawn), redrawn, points)
+    draws = Draws(points, chains)
 
     stats = groups.get("sample_stats", xr.Dataset())
     stats = _aligned(stats, groups["posterior"])
     stored = _stored_log_density(stats)
-    rows, remarks = draws.spread_order[:16], []
+    # A draw that rounded onto a bound is no longer where its density was stored.
+    rows, remarks = draws.spread_order[rounded[draws.spread_order].argsort(stable=True)[:16]], []
     computed = density.log(draws.points[rows])
     different = ValueError(f"These draws come from a different model. {REFIT}")
     if not np.isfinite(computed).any():
@@ -67,7 +75,8 @@ def load_fit(view: ModelView, groups: Groups, rng: np.random.Generator) -> Fit:
         # In a compound step, the stored density is that of a point partway through the step.
         if stored is not None and space.continuous.all() and not GIBBS_STATISTICS & set(stats):
             raise different
-        if not follows_density(density, draws, _unwalled(view, space), rng):
+        known = not stats.data_vars and _is_approximate(groups)
+        if known or not follows_density(density, draws, _unwalled(view, space), rng):
             if stats.data_vars:
                 raise different
             draws, stored, remarks = _correct(density, draws, rng), None, ["corrected"]
@@ -81,6 +90,16 @@ def load_fit(view: ModelView, groups: Groups, rng: np.random.Generator) -> Fit:
         )
     status = "disagreement" if found.failed else sampler_status(groups, status)
     return Fit(space, density, found.draws or draws, status, (*remarks, *found.remarks))
+
+
+def _is_approximate(groups: Groups) -> bool:
+    """Whether a fit without sampler statistics says that it is variational or the like.
+
+    Such draws can be too close to the posterior for a test, and too far for the stated errors.
+    """
+    attrs = groups["posterior"].attrs
+    untimed = attrs.get("inference_library") == "pymc" and "sampling_time" not in attrs
+    return untimed or not groups.keys().isdisjoint(APPROXIMATIONS)
 
 
 def sampler_status(groups: Groups, otherwise: str = "ok") -> str:
@@ -106,7 +125,6 @@ def changed_data(view: ModelView, groups: Groups) -> list[str]:
 def free_draws(view: ModelView, groups: Groups, names: list[str]) -> tuple[dict[str, Array], int]:
     """Return the draws of the named free variables, chain after chain, and the chain count."""
     posterior = with_sample_dims(groups["posterior"])
-    _check_whole(view, posterior, names)
     if view.bambi:
         posterior = view.bambi.sampled_variables(posterior)
     elif posterior.attrs.get("modeling_interface") == "bambi":
@@ -139,7 +157,7 @@ def free_draws(view: ModelView, groups: Groups, names: list[str]) -> tuple[dict[
     return values, posterior.sizes["chain"]
 
 
-def _check_whole(view: ModelView, posterior: xr.Dataset, names: list[str]) -> None:
+def check_whole(view: ModelView, posterior: xr.Dataset, names: list[str]) -> None:
     """Refuse a posterior that holds only part of a dimension of these free variables."""
     for name in names:
         for dim in view.model.named_vars_to_dims.get(name) or ():

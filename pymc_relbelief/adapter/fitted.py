@@ -7,7 +7,7 @@ from functools import cache, cached_property
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from pymc_relbelief.adapter.fit import Fit, Groups, changed_data, free_draws, load_fit
+from pymc_relbelief.adapter.fit import Fit, Groups, changed_data, check_whole, free_draws, load_fit
 from pymc_relbelief.adapter.non_centring import STANDARDISE, convert, non_centred
 from pymc_relbelief.adapter.prior import Prior, draw_prior
 from pymc_relbelief.adapter.quantities import Quantity, QuantityFunction, depends_on, is_predictive
@@ -131,6 +131,7 @@ class FittedModel:
         changed = self._changed
         if changed and self.is_predictive(quantity) and not depends_on(self.view, names, changed):
             # New predictor values, which the parameters do not depend on.
+            check_whole(self.view, self._groups["posterior"], names)
             return free_draws(self.view, self._groups, names)
         return self.view.constrain(self.fit.space, self.fit.draws.points), self.fit.draws.chains
 

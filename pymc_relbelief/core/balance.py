@@ -44,13 +44,19 @@ def in_balance(density: Density, points: Array, columns: slice, rng: np.random.G
         forward = log_ratio(steps)
 
     ordered = np.sort(own[:512], axis=0)
-    low, centre, high = ordered[(np.array([0.16, 0.5, 0.84]) * len(ordered)).astype(int)][:, chosen]
-    terms = np.zeros((count, 3))
+    low, centre, high = ordered[(np.array([0.16, 0.5, 0.84]) * len(ordered)).astype(int)]
+    width = np.where(high > low, high - low, 1)
+    # The element before is the likeliest to be correlated with the one that moves.
+    before = ((own[rows, chosen - 1] - centre[chosen - 1]) / width[chosen - 1]).clip(-1, 1)
+    terms = np.zeros((count, 5))
     for step, ratio in ((steps, forward), (-steps, log_ratio(-steps))):
-        midway = (own[rows, chosen] + step / 2 - centre) / np.where(high > low, high - low, 1)
-        # A wrong scale or dependence shows in the first, and a wrong place or shape in the others.
-        swapped = [ratio.clip(-3, 3), np.sign(step), np.sign(step) * midway.clip(-1, 1)]
-        terms += np.exp(np.minimum(ratio, 0))[:, None] * np.nan_to_num(np.column_stack(swapped))
+        midway = ((own[rows, chosen] + step / 2 - centre[chosen]) / width[chosen]).clip(-1, 1)
+        # A wrong place, scale, shape or dependence; the log ratio shows a conditional scale.
+        features = np.column_stack(
+            [np.ones(count), midway, np.sin(4.5 * midway), before * (size > 1)]
+        )
+        swapped = np.column_stack([np.sign(step)[:, None] * features, ratio.clip(-3, 3)])
+        terms += np.exp(np.minimum(ratio, 0))[:, None] * np.nan_to_num(swapped)
     groups = [kept, *(kept & (chosen == each) for each in range(size * (1 < size <= SEPARATE)))]
     # Scaled by their own root sum of squares, even skewed sums have light tails.
     return all(

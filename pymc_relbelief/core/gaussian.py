@@ -39,6 +39,10 @@ class Gaussian:
         """Multiply each row by the covariance matrix."""
         return self._stretched(rows * self.scale, self.stretch**2) * self.scale
 
+    def over_covariance(self, rows: Array) -> Array:
+        """Multiply each row by the inverse of the covariance matrix."""
+        return self._stretched(rows / self.scale, self.stretch**-2) / self.scale
+
     def leading(self, rank: int) -> Gaussian:
         """Keep only the `rank` most distorted axes."""
         kept = np.argsort(-np.abs(np.log(self.stretch)))[:rank]

@@ -9,7 +9,7 @@ from scipy import special
 
 from pymc_relbelief.core.climbing import climb
 from pymc_relbelief.core.gaussian import Gaussian, fit_gaussian
-from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction
+from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, robust_scale
 
 WORK = 2e6  # array operations for one round of the climb
 STARTS = 48, 384  # the fewest and the most; NUTS takes ten times the gradients of the fewest
@@ -123,6 +123,8 @@ def _starts(
         shares[row] = 0
         shares[row, units[row % len(units)]] = 1
     starts = np.where(shares == 1, prior, own + shares * (prior - own))
+    if free.any():
+        starts[-part:, free] = _unexplained(prior[:, free], frame, rng)[-part:]
 
     flipped = some[0] * np.where(np.array([*islice(_flips(blocks, free), 4 * count)]) & free, -1, 1)
     far = np.linalg.norm(frame.whiten(flipped[:, free]) - frame.whiten(some[:1, free]), axis=1) > 4
@@ -130,6 +132,21 @@ def _starts(
         best = np.argsort(-density.log(flipped[far]))[: part // 2 + 2]
         starts = np.concatenate([starts, flipped[far][best]])
     return starts
+
+
+def _unexplained(prior: Array, frame: Gaussian, rng: np.random.Generator) -> Array:
+    """Turn prior draws towards the directions in which the known mode falls fastest.
+
+    A mode that is narrower than the known one attracts hardly any other start.
+    """
+    centre, scale = np.median(prior, axis=0), robust_scale(prior) + 1e-100
+    standard = (prior - centre) / scale
+    for _ in range(3):  # power iterations, of which each draw takes a random number
+        turned = frame.over_covariance(standard * scale) * scale
+        turned /= np.linalg.norm(turned, axis=1, keepdims=True) + 1e-300
+        standard = np.where(rng.random((len(prior), 1)) < 0.3, standard, turned)
+    standard /= np.linalg.norm(standard, axis=1, keepdims=True) + 1e-300
+    return centre + scale * standard * len(scale) ** 0.5 * 10 ** rng.random((len(prior), 1))
 
 
 def _flips(blocks: Sequence[slice], free: Array) -> Iterator[Array]:
@@ -180,7 +197,7 @@ def _weigh(density: Density, peak: Array, frame: Gaussian, rng: np.random.Genera
     logs = density.log(points) + (np.sum(normals**2, axis=1) + dimension * np.log(2 * np.pi)) / 2
     # The largest weights may be flukes, or belong to another mode.
     logs = np.minimum(logs, np.sort(logs)[-3])
-    log_mass = special.logsumexp(logs, b=1 / PROBES) + frame.log_determinant
+    log_mass = np.logaddexp.reduce(logs) - np.log(PROBES) + frame.log_determinant
     return _Peak(frame, free, points, float(log_mass))
 
 

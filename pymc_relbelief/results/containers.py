@@ -4,6 +4,8 @@ from typing import Any
 
 import xarray as xr
 
+from pymc_relbelief.adapter.fit import APPROXIMATIONS
+
 type Container = Any  # arviz.InferenceData before ArviZ 1, xarray.DataTree since
 
 
@@ -50,7 +52,7 @@ def set_group(idata: Container, name: str, dataset: xr.Dataset) -> None:
 def fit_groups(idata: Container) -> dict[str, xr.Dataset]:
     """Return the groups that record a fit and the data that it saw."""
     groups = {"posterior": get_group(idata, "posterior", "Run pm.sample first.")}
-    for name in ("sample_stats", "observed_data", "constant_data"):
+    for name in ("sample_stats", "observed_data", "constant_data", *APPROXIMATIONS):
         if (group := find_group(idata, name)) is not None:
             groups[name] = group
     return groups

@@ -1,0 +1,136 @@
+"""Draws that lack part of the posterior are completed, or every number is withheld."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+import xarray as xr
+from scipy import special
+from scipy.stats import norm
+
+import pymc_relbelief as rb
+from benchmarks import missed
+from pymc_relbelief.adapter import missed as searching
+from pymc_relbelief.adapter import non_centring
+from tests.fitting import assess, check, check_log_rb, container, exact_fit, normal_means, on_grid
+
+QUIET = {"random_seed": 0, "progressbar": False, "extend_inferencedata": False}
+
+
+@pytest.mark.parametrize("index", range(1, 6))
+def test_generated_posteriors_are_completed_only_if_they_lack_a_mode(index):
+    model, core, (lacking, sound), _ = missed.problem(1, index)
+    assert missed.judge(model, core, lacking) == ("right", True)
+    assert missed.judge(model, core, sound) == ("right", False)
+
+
+def squares(size):
+    """Each element's sign is free, and the draws have only positive ones."""
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 0.3, shape=size) ** 2, 0.2, observed=np.full(size, 2.0))
+    grid = np.linspace(-3, 3, 6001)
+    joint = norm.pdf(grid, 0.3) * norm.pdf(2, grid**2, 0.2)
+    positive = on_grid(grid, joint * (grid > 0))
+    idata = exact_fit(x=lambda rng, count: positive(rng, count * size).reshape(count, size))
+    return idata, model, np.trapezoid(joint, grid)
+
+
+def test_a_repair_says_so_and_leaves_the_draws_alone(monkeypatch):
+    idata, model, total = squares(2)
+    before = idata["posterior"]["x"].values.copy()
+    with pytest.warns(UserWarning, match="missed one or more modes"):
+        row = assess(idata, model, {"first": model.x[0]}, ref_vals=-1.4)
+    check_log_rb(row, np.log(norm.pdf(2, 1.96, 0.2) / total))
+    assert "added to the draws" in row["note"].item()
+    assert np.array_equal(before, idata["posterior"]["x"].values)
+
+    monkeypatch.delattr(searching, "find_missed")  # the same fit is not searched again
+    with pytest.warns(UserWarning, match="missed one or more modes"):
+        check(rb.marginal_likelihood(idata, model=model, **QUIET), "log_ml", 2 * np.log(total))
+
+
+@pytest.mark.filterwarnings("ignore:Marginal likelihood")
+def test_too_many_modes_withhold_every_number():
+    idata, model, _ = squares(8)
+    row = assess(idata, model, {"first": model.x[0]}, ref_vals=1.4)
+    mass = rb.marginal_likelihood(idata, model=model, **QUIET)
+    assert (row["status"], mass["status"]) == ("disagreement", "disagreement")
+    assert np.isnan([row["log_rb"], row["strength"], row["lrse"], mass["log_ml"]]).all()
+    predicted = assess(idata, model, {"new": model.y[0]}, ref_vals=(1, 3))
+    assert predicted["status"] == "disagreement" and np.isnan(predicted["log_rb"])
+
+
+def test_one_labelling_stands_for_all_of_them():
+    y, grid = np.array([-3.2, -2.9, -2.5, 2.4, 3.1, 3.3]), np.linspace(-8, 8, 801)
+    with pm.Model() as model:
+        pm.NormalMixture("y", [0.5, 0.5], pm.Normal("mu", 0, 3, shape=2), 1, observed=y)
+    a, b = np.meshgrid(grid, grid, indexing="ij")
+    joint = sum(np.log(norm.pdf(each, a) / 2 + norm.pdf(each, b) / 2) for each in y)
+    joint += norm.logpdf(a, 0, 3) + norm.logpdf(b, 0, 3)
+    rng = np.random.default_rng(0)
+    cells = rng.choice(joint.size, (4, 1000), p=special.softmax(joint).ravel())
+    draws = np.sort(
+        np.stack([a.flat[cells], b.flat[cells]], -1) + rng.uniform(-0.01, 0.01, (4, 1000, 2))
+    )
+    row = assess(container(posterior={"mu": draws}), model, {"first": model.mu[0]}, ref_vals=3)
+    density = special.softmax(joint)[550].sum() / 0.02
+    check_log_rb(row, np.log(density / norm.pdf(3, 0, 3)))
+    assert "every order" in row["note"].item()
+
+
+def neckless(extra):
+    """Draws of the eight schools that never go below tau = 1, beside unrelated parameters."""
+    y, se = np.array([28, 8, -3, 7, -1, 1, 18, 12]), np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("effects", 0, pm.HalfNormal("tau", 5), shape=8), se, observed=y)
+        pm.Normal("extra", shape=extra)
+    grid, rng = np.linspace(0, 30, 30001), np.random.default_rng(0)
+    like = norm.pdf(y, 0, np.hypot(se, grid[:, None])).prod(1)
+    joint = like * 2 * norm.pdf(grid, 0, 5)
+    tau = on_grid(grid, joint * (grid > 1))(rng, 4000).reshape(4, 1000)
+    shrink = tau[..., None] ** 2 / (tau[..., None] ** 2 + se**2)
+    effects, rest = rng.normal(shrink * y, shrink**0.5 * se), rng.normal(size=(4, 1000, extra))
+    lp = np.sum(norm.logpdf(effects, 0, tau[..., None]) + norm.logpdf(y, effects, se), axis=2)
+    lp += norm.logpdf(rest).sum(axis=2) + np.log(2 * tau) + norm.logpdf(tau, 0, 5)
+    draws = {"tau": tau, "effects": effects, "extra": rest}
+    exact = np.log(like[5000] / np.trapezoid(joint, grid))
+    return container(posterior=draws, sample_stats={"lp": lp}), model, exact
+
+
+def test_a_funnels_neck_is_found_in_a_wide_model():
+    idata, model, exact = neckless(400)
+    with pytest.warns(UserWarning, match="missed the neck of a funnel"):
+        check_log_rb(assess(idata, model, "tau", ref_vals=5), exact)
+
+
+def test_a_repair_that_fails_is_not_ok(monkeypatch):
+    idata, model, _ = neckless(1)
+    monkeypatch.setattr(non_centring, "sample", lambda *_: (None, False))
+    row = assess(idata, model, "tau", ref_vals=5)
+    assert row["status"] == "disagreement" and np.isnan(row["log_rb"])
+
+
+def test_a_ridge_is_not_taken_for_many_modes():
+    grid, rng = np.linspace(0.5, 3.5, 3001), np.random.default_rng(0)
+    with pm.Model() as model:
+        length = pm.Deterministic("length", pt.sqrt(pt.sum(pm.Normal("x", shape=5) ** 2)))
+        pm.Normal("y", length, 0.05, observed=2.0)
+    prior = grid**4 * norm.pdf(grid) / 1.5
+    like, directions = norm.pdf(2, grid, 0.05), rng.normal(size=(4000, 5))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    idata = exact_fit(x=lambda rng, n: on_grid(grid, prior * like)(rng, n)[:, None] * directions)
+    row = assess(idata, model, "length", ref_vals=2)
+    check_log_rb(row, np.log(like[1500] / np.trapezoid(prior * like, grid)))
+    assert row["note"] == ""
+
+
+def test_draws_that_say_they_are_approximate_are_corrected_however_close():
+    _, (_, model), posterior = normal_means([1.0, 0.5], 0.5)
+    idata = exact_fit(t=norm(posterior.mean(), 0.96 * posterior.std()))
+    marked = xr.DataTree.from_dict(
+        {"posterior": idata["posterior"], "pathfinder": xr.Dataset({"paths": 4})}
+    )
+    with pytest.warns(UserWarning, match="starting points for MCMC"):
+        rows = assess(marked, model, "t", ref_vals=0)
+    check_log_rb(rows, posterior.logpdf(0) - norm.logpdf(0))
+    assert "were approximate" in rows["note"].values[0]
