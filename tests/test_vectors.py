@@ -104,7 +104,15 @@ def test_a_constant_element_does_not_stop_the_call():
         assess(*fit, {"ones": pt.stack([one, one])})
 
 
-@pytest.mark.parametrize("index", [246, 401], ids=["waves that noise hid", "a corner in a tail"])
-def test_curves_of_generated_vectors_hold_between_their_nodes(index):
-    verdicts, _ = generated.assess(generated.problem(2044, index))
+HARD_CURVES = {
+    "waves that noise hid": (2044, 246),
+    "a corner in a tail": (2044, 401),
+    "a wave in a tail": (2045, 395),
+    "a branch that no draw in a tail is on": (2046, 17),
+}
+
+
+@pytest.mark.parametrize("name", HARD_CURVES)
+def test_generated_curves_hold_between_their_nodes(name):
+    verdicts, _ = generated.assess(generated.problem(*HARD_CURVES[name]))
     assert not [each for each in verdicts if each.faults or each.withheld]

@@ -13,11 +13,13 @@ from pymc_relbelief.core.comparison import Comparison
 from pymc_relbelief.core.conclusion import Conclusions, conclude_all
 from pymc_relbelief.core.diagnostics import convergence
 from pymc_relbelief.core.effort import BLIND_MCSE, SKEWED_MCSE
-from pymc_relbelief.core.laws import Samples
+from pymc_relbelief.core.grid import Grid
+from pymc_relbelief.core.laws import Array, Samples
 from pymc_relbelief.core.merging import widened
 from pymc_relbelief.core.verdict import Checks, statuses
 
 POOR_MCSE = 0.08  # of log RB; above it the next route is tried too
+UNSEEN_BRANCH = 0.06  # a fifth of the nats that paths have been seen to miss at the last draw
 AT_ONCE = 32  # rows whose curves are interpolated together; more would overflow the cache
 
 
@@ -149,9 +151,11 @@ def _vouched(problem: Problem, comparison: Comparison) -> Comparison:
     blind = np.zeros(len(ratio.log), bool)
     blind[grid.node_columns] = blind[grid.item_columns] = not comparison.from_draws
     blind[grid.limit_columns] = blind[grid.null_columns] = False  # these had a search of their own
-    blind &= ratio.trusted & (ratio.mcse > SKEWED_MCSE)
+    if comparison.corners and not problem.by_quadrature:
+        ratio = widened(ratio, blind * _unseen_branches(grid, problem.posterior, len(blind)))
+    blind &= ratio.trusted & (comparison.ratio.mcse > SKEWED_MCSE)
     if not blind.any():
-        return comparison
+        return replace(comparison, ratio=ratio)
     ends = np.array([each.ordered[[0, -1]] for each in (problem.posterior, problem.prior)])
     after, before = (grid.columns_outside(*each) for each in grid.support.level(ends))
     error = np.hypot(comparison.posterior.mcse, np.where(before, comparison.prior.mcse, 0))
@@ -159,6 +163,14 @@ def _vouched(problem: Problem, comparison: Comparison) -> Comparison:
     # Terms that lack their rare large ones give a low mean and a low error together.
     ratio = widened(ratio, 2 * error * (error > SKEWED_MCSE)).trusted_only(error < BLIND_MCSE)
     return replace(comparison, ratio=ratio)
+
+
+def _unseen_branches(grid: Grid, draws: Samples, columns: int) -> Array:
+    """Return an error for the last nodes among the draws: a branch may have none out there."""
+    below = draws.ordered.searchsorted(grid.support.value(grid.node_levels))
+    beyond, doubt = np.minimum(below, len(draws.ordered) - below), np.zeros(columns)
+    doubt[grid.node_columns] = UNSEEN_BRANCH / (1 + beyond / 4)
+    return doubt
 
 
 def _audit(problem: Problem, comparison: Comparison, found: Conclusions) -> list[str]:
