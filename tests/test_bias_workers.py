@@ -45,6 +45,14 @@ def test_processes_agree_with_one_job_and_survive_a_lost_worker(tmp_path):
     assert (tmp_path / "died").exists()
 
 
+def test_a_backend_that_cannot_stream_results_works_too():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), observed=np.zeros(8))
+    with joblib.parallel_config(backend="multiprocessing"):
+        shared = bias("mu", model=model, n_jobs=2, **OPTIONS)
+    xr.testing.assert_identical(shared, bias("mu", model=model, **OPTIONS))
+
+
 def test_dask_agrees_with_one_job_and_survives_a_lost_worker(tmp_path):
     distributed = pytest.importorskip("distributed")
     model = fragile_model(tmp_path / "died")

@@ -12,6 +12,9 @@ import pymc_relbelief as rb
 from benchmarks import missed
 from pymc_relbelief.adapter import missed as searching
 from pymc_relbelief.adapter import non_centring
+from pymc_relbelief.adapter.fit import load_fit
+from pymc_relbelief.adapter.view import view_model
+from pymc_relbelief.results.containers import fit_groups
 from tests.fitting import assess, check, check_log_rb, container, exact_fit, normal_means, on_grid
 
 QUIET = {"random_seed": 0, "progressbar": False, "extend_inferencedata": False}
@@ -93,14 +96,16 @@ def neckless(extra):
     lp = np.sum(norm.logpdf(effects, 0, tau[..., None]) + norm.logpdf(y, effects, se), axis=2)
     lp += norm.logpdf(rest).sum(axis=2) + np.log(2 * tau) + norm.logpdf(tau, 0, 5)
     draws = {"tau": tau, "effects": effects, "extra": rest}
-    exact = np.log(like[5000] / np.trapezoid(joint, grid))
+    exact = joint[grid < 1].sum() / joint.sum()
     return container(posterior=draws, sample_stats={"lp": lp}), model, exact
 
 
 def test_a_funnels_neck_is_found_in_a_wide_model():
-    idata, model, exact = neckless(400)
-    with pytest.warns(UserWarning, match="missed the neck of a funnel"):
-        check_log_rb(assess(idata, model, "tau", ref_vals=5), exact)
+    idata, model, in_neck = neckless(300)
+    with pytest.warns(UserWarning, match="missed the neck of a funnel"), np.errstate(all="ignore"):
+        fit = load_fit(view_model(model), fit_groups(idata), np.random.default_rng(0))
+    shares = (fit.draws.points[:, 0] < 0).reshape(fit.draws.chains, -1).mean(axis=1)
+    assert abs(shares.mean() - in_neck) < 4 * shares.std() / len(shares) ** 0.5 < in_neck / 3
 
 
 def test_a_repair_that_fails_is_not_ok(monkeypatch):

@@ -2,12 +2,14 @@
 
 import logging
 
+import arviz
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
+from pytensor.tensor.random.op import RandomVariable
 from scipy import integrate, stats
 from scipy.stats import norm
 
@@ -16,11 +18,12 @@ from pymc_relbelief.adapter import kernels
 from pymc_relbelief.adapter.experiment import Design
 from pymc_relbelief.adapter.program import compiling
 from pymc_relbelief.adapter.quantities import QuantityFunction
+from pymc_relbelief.adapter.simulation import lacks_sampler
 from pymc_relbelief.adapter.space import Space
 from pymc_relbelief.adapter.view import view_model
 from pymc_relbelief.core.balance import in_balance
 from pymc_relbelief.core.laws import Density, Draws
-from tests.fitting import assess, check, check_log_rb, container, exact_fit, on_grid
+from tests.fitting import assess, check, check_log_rb, container, exact_fit, normal_means, on_grid
 
 Y = np.random.default_rng(0).normal(0.5, 1, 12)
 LOOP = {"compile_kwargs": {"mode": "FAST_COMPILE"}}
@@ -60,7 +63,9 @@ def test_draws_that_round_onto_a_bound_are_mass(successes):
         pm.Binomial("y", 10, pm.Beta("p", 0.01, 0.01), observed=successes)
     prior, posterior = stats.beta(0.01, 0.01), stats.beta(successes + 0.01, 10.01 - successes)
     row = assess(exact_fit(p=posterior), model, "p", ref_vals=0.9)
-    check_log_rb(row, posterior.logpdf(0.9) - prior.logpdf(0.9), 0.1)
+    check(row, "log_rb", posterior.logpdf(0.9) - prior.logpdf(0.9), 0.1)
+    # With no failure, most of the posterior rounds to 1, where no curve can be drawn.
+    assert row["status"] == ("ok" if successes < 10 else "unresolved")
 
 
 def test_a_prior_too_wide_to_compute_with_is_refused():
@@ -267,3 +272,44 @@ def test_an_exception_of_the_users_own_function_reaches_them():
         pm.Normal("y", t, 1, observed=1.0)
     with pytest.raises(KeyError, match="the user's own"):
         assess(exact_fit(t=norm(0.5, 0.5**0.5)), model, {"q": Faulty()(t)}, ref_vals=0, **LOOP)
+
+
+@pytest.mark.parametrize("kind", ["minibatch", "simulator"])
+def test_a_random_density_is_refused(kind):
+    with pm.Model() as model:
+        mean = pm.Normal("m")
+        if kind == "minibatch":
+            pm.Normal("y", mean, observed=pm.Minibatch(Y, batch_size=4), total_size=12)
+        else:
+            pm.Simulator("y", lambda rng, mean, size: rng.normal(mean, 1, size), mean, observed=Y)
+    with pytest.raises(ValueError, match="density of y is itself random"):
+        assess(exact_fit(m=norm(0.5, 0.3)), model, "m", ref_vals=0)
+
+
+def test_a_scaled_likelihood_has_no_marginal_likelihood():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("m"), observed=Y[:6], total_size=12)
+    with pytest.raises(ValueError, match="y is scaled by total_size"):
+        log_ml(exact_fit(m=norm(2 * Y[:6].sum() / 13, 13**-0.5)), model)
+
+
+def test_arvizs_own_setting_chooses_the_regions():
+    _, fit, _ = normal_means(0.5, 1)
+    with arviz.rc_context({"stats.ci_prob": 0.8}):
+        assert assess(*fit, "t")["ci_prob"].values.tolist() == [0.8]
+
+
+def test_the_private_names_of_pymc_and_pytensor_do_what_they_are_used_for():
+    """They have no public counterparts. A release that changes one fails here, by name."""
+    from pymc.distributions.distribution import _support_point
+    from pymc.distributions.transforms import _default_transform
+    from pymc.logprob.abstract import _logcdf, _logprob
+    from pytensor.graph.replace import _vectorize_node
+
+    scale, unwritten = pm.HalfNormal.dist(), pm.CustomDist.dist(0.0, logp=normal_logp)
+    assert _default_transform(scale.owner.op, scale).name == "log"
+    assert all(
+        type(scale.owner.op) in each.registry for each in (_logprob, _logcdf, _support_point)
+    )
+    assert RandomVariable in _vectorize_node.registry
+    assert lacks_sampler(unwritten) and not lacks_sampler(scale)

@@ -29,6 +29,16 @@ class Observations:
     discrete: int  # how many of the values have a probability, not a density
 
 
+def check_likelihood(view: ModelView) -> None:
+    """Refuse a likelihood that is raised to a power: its mass is no probability of the data."""
+    for rv in view.model.observed_RVs:
+        if "Minibatch" in type(rv.owner.op).__name__:
+            raise ValueError(
+                f"{rv.name} is scaled by total_size, so the model has no marginal likelihood. "
+                "Fit it to all the data, without total_size."
+            )
+
+
 def doubtful_prior(view: ModelView, rng: np.random.Generator) -> Prior | None:
     """Draw the part of the prior whose mass may not be 1. This refuses an improper prior."""
     names = [name for name in view.free if view.restricts(name) or _doubtful(view, name)]

@@ -14,6 +14,7 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from pymc_relbelief.adapter.fit import Fit
+from pymc_relbelief.adapter.graphs import is_labelled
 from pymc_relbelief.adapter.quantities import Quantity, named_quantity
 from pymc_relbelief.adapter.view import ModelView, view_model
 
@@ -36,6 +37,10 @@ def make_variant(view: ModelView, fit: Fit, change: Any) -> Variant:
     if unknown := [name for name in change if name not in known]:
         raise ValueError(
             f"{unknown[0]!r} is neither a free variable nor pm.Data: choose from {known}"
+        )
+    if labelled := [name for name in change if is_labelled(old[name])]:
+        raise ValueError(
+            f"{labelled[0]} comes from pymc.dims and cannot be replaced. Pass a whole model"
         )
     values = view.constrain(fit.space, fit.draws.points[:1])
 

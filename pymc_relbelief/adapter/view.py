@@ -19,6 +19,7 @@ from pymc_relbelief.adapter.graphs import BatchedGraph, as_tensor
 from pymc_relbelief.adapter.repeats import merge_repeats
 from pymc_relbelief.adapter.rewrites import inlined
 from pymc_relbelief.adapter.safety import SafeProgram
+from pymc_relbelief.adapter.simulation import random_ancestors
 from pymc_relbelief.adapter.space import Space, flatten
 from pymc_relbelief.core.laws import Array, Density, PointFunction
 
@@ -210,6 +211,16 @@ class ModelView:
         """Return the product of the named factors, by default all: the unnormalised posterior."""
         graph = self._factor_graph
         indices = [i for i, name in enumerate(self.factors) if factors is None or name in factors]
+        if noisy := [
+            n
+            for i, n in enumerate(self.factors)
+            if i in indices and random_ancestors([graph.outputs[i]])
+        ]:
+            raise ValueError(
+                f"The log density of {noisy[0]} is itself random, as with pm.Minibatch or "
+                "pm.Simulator. Pass a model with the whole likelihood, or leave out the model "
+                "and add draws from the prior to idata."
+            )
         program = graph.program(indices, verify=True)
 
         @cache

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import arviz
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -13,6 +14,8 @@ from arviz_base import rcParams
 from pymc_relbelief.adapter.quantities import Quantity, expression_quantity, named_quantity
 from pymc_relbelief.adapter.view import ModelView
 from pymc_relbelief.core.belief import Hypothesis
+
+OLDER_CI_PROB = 0.94  # the default of ArviZ 0.23
 
 
 def unknown_name(name: Any, known: Sequence[str], where: str) -> ValueError:
@@ -110,9 +113,15 @@ def as_hypothesis(value: Any) -> Hypothesis | None:
     return Hypothesis(low, high)
 
 
+def _configured_probability() -> float:
+    """Before ArviZ 1 there are two rcParams. The older one counts if it has been changed."""
+    older = arviz.rcParams["stats.ci_prob"]
+    return rcParams["stats.ci_prob"] if older == OLDER_CI_PROB else older
+
+
 def as_probabilities(ci_prob: Any) -> tuple[float, ...]:
     """Convert one or several region contents; None reads ArviZ's rcParams."""
-    given = rcParams["stats.ci_prob"] if ci_prob is None else ci_prob
+    given = _configured_probability() if ci_prob is None else ci_prob
     probs = sorted({as_number(prob, "ci_prob") for prob in np.ravel(given)})
     if not probs or not 0 < probs[0] <= probs[-1] < 1:
         raise ValueError(f"ci_prob must lie strictly between 0 and 1, not {ci_prob!r}.")

@@ -155,6 +155,7 @@ def posterior_mass(
     advance: Callable[[float], None] = lambda share: None,
 ) -> Mass:
     """Integrate prior times likelihood."""
+    evidence.check_likelihood(view)
     if fit.status == "disagreement":
         return Mass(np.nan, np.nan, status=fit.status)
     labelling = find_labelling(view, fit.space, fit.density, fit.draws)

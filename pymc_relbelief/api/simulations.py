@@ -102,8 +102,11 @@ def workers(
 def _map_surviving(design: Design, tasks: Sequence[Task], n_jobs: int | None) -> Iterator[Outcomes]:
     """Yield outcomes in order. A task carries its seed, so one that is rerun gives the same."""
     done = 0
+    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
     for retry in range(RETRIES + 1):
-        parallel = joblib.Parallel(n_jobs, return_as="generator", batch_size=1, max_nbytes=None)
+        parallel = joblib.Parallel(
+            n_jobs, return_as="generator" if streams else "list", batch_size=1, max_nbytes=None
+        )
         try:
             for outcomes in parallel(joblib.delayed(_run)(design, task) for task in tasks[done:]):
                 done += 1
