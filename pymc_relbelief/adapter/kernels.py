@@ -183,8 +183,11 @@ def _draw(node: Apply, rng: np.random.Generator, _: None, *parameters: Array) ->
 def _by_rows(node: Apply) -> Callable[..., Any]:
     """Let PyTensor loop over the points, which it does as if all gave arrays of one shape."""
     rank = node.op.batch_ndim(node)
+    # An array of integers is an index. A single integer may be a size, and booleans a mask.
     steered = any(
-        not (v.dtype.startswith("float") or all(v.type.broadcastable[:rank])) for v in node.inputs
+        (v.dtype == "bool" or ("int" in v.dtype and v.ndim == rank))
+        and not all(v.type.broadcastable[:rank])
+        for v in node.inputs
     )
     if steered and any(None in output.type.shape[rank:] for output in node.outputs):
         raise Unbatchable(f"the shape that {node.op} gives may depend on a parameter")

@@ -106,12 +106,12 @@ def _merged(density: Density, parts: list[Draws], rng: np.random.Generator) -> D
         mass = log_mass(replace(density, log=log), Draws(pools[-1], chains), rng, EFFORT)
         masses[index], errors[index] = mass.log, mass.mcse if mass.status == "ok" else np.inf
     shares, labels = special.softmax(masses), region(given.points)
-    # The stated errors include the noise of the shares, but not that of the masses.
-    if not np.all(errors < np.maximum(MAX_MCSE, (len(labels) * shares + 1e-9) ** -0.5)):
-        raise Unweighable
     held = np.bincount(labels, minlength=len(parts)) / len(labels)
     if np.all(shares < 1.5 * held + MIN_SHARE):
         return given
+    # The stated errors include the noise of the shares, but not that of the masses.
+    if not np.all(errors < np.maximum(MAX_MCSE, (len(labels) * shares + 1e-9) ** -0.5)):
+        raise Unweighable
     # Independent choices, so that the noise of the shares shows in the errors of the estimates.
     chosen, points = rng.choice(len(parts), len(labels), p=shares), given.points.copy()
     for index, pool in enumerate(pools):
