@@ -1,6 +1,6 @@
 """Time of the public calls, as ratios to `pm.sample` of 4 × 1,000 draws in the same run.
 
-python -m benchmarks.speed [warm] [cold] [large] [scaling] [alone]
+python -m benchmarks.speed [warm] [search] [cold] [large] [scaling] [alone]
 
 Every timed call gets a newly built model, so that nothing but the compiler's cache is warm.
 """
@@ -14,6 +14,7 @@ import tempfile
 import time
 import tracemalloc
 import warnings
+from unittest import mock
 
 import numpy as np
 import pymc as pm
@@ -23,12 +24,14 @@ from arviz_stats import bayes_factor
 import benchmarks.more_cases  # noqa: F401
 import pymc_relbelief as rb
 from benchmarks.cases import CASES
+from pymc_relbelief.adapter import fit
 
 WARM_CASES = [
     "normal", "two_binomials", "sleep", "regression_50", "school_effect", "eight_schools",
     "squared_distance", "anova_distance", "t_test_strong", "regression_50_tail",
     "slope_unknown_noise", "slope_40_sd", "anova_2_dims", "anova_20_dims",
 ]  # fmt: skip
+SEARCH_CASES = "two_binomials", "sleep", "regression_50", "eight_schools", "anova_20_dims"
 
 
 def timed(function, *args, **kwargs):
@@ -79,6 +82,22 @@ def warm():
     for name in WARM_CASES:
         kind, times = time_case(name, 4)
         report(f"{name} ({kind})", *np.median(times[1:], axis=0))
+
+
+def search():
+    """Time the part of a call that looks for missed mass, with the gradient that it builds."""
+    spent, original = [], fit.repair
+
+    def repair(*args):
+        result, seconds = timed(original, *args)
+        spent.append(seconds)
+        return result
+
+    with mock.patch.object(fit, "repair", repair):
+        for name in SEARCH_CASES:
+            spent.clear()
+            sampling = np.median([pair[1] for pair in time_case(name, 3)[1][1:]])
+            report(f"{name}, search", np.median(spent[1:]), sampling)
 
 
 def cold():
@@ -182,6 +201,6 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--once"]:
         report(f"{sys.argv[2]}, cold", *time_case(sys.argv[2], 1)[1][0])
     else:
-        jobs = {job.__name__: job for job in (warm, cold, large, scaling, alone)}
+        jobs = {job.__name__: job for job in (warm, search, cold, large, scaling, alone)}
         for name in sys.argv[1:] or jobs:
             jobs[name]()

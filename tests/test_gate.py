@@ -9,6 +9,7 @@ from scipy import stats
 from scipy.stats import norm
 
 from benchmarks import generated
+from pymc_relbelief.adapter import missed
 from pymc_relbelief.core import conditioning, scheduling, side
 from pymc_relbelief.core.diagnostics import convergence
 from pymc_relbelief.core.verdict import Checks, statuses
@@ -70,7 +71,8 @@ def test_shared_paths_are_audited_too(monkeypatch):
 
 
 @pytest.mark.parametrize(("others", "status"), [(0, "ok"), (1, "disagreement")])
-def test_mass_that_the_chains_never_visited(others, status):
+def test_the_audit_shows_mass_that_the_chains_and_the_search_missed(others, status, monkeypatch):
+    monkeypatch.setattr(missed, "find_missed", lambda *_: [])
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("lam") ** 2, 0.35, observed=1.5)
         if others:

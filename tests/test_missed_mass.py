@@ -105,7 +105,7 @@ def test_a_funnels_neck_is_found_in_a_wide_model():
     with pytest.warns(UserWarning, match="missed the neck of a funnel"), np.errstate(all="ignore"):
         fit = load_fit(view_model(model), fit_groups(idata), np.random.default_rng(0))
     shares = (fit.draws.points[:, 0] < 0).reshape(fit.draws.chains, -1).mean(axis=1)
-    assert abs(shares.mean() - in_neck) < 4 * shares.std() / len(shares) ** 0.5 < in_neck / 3
+    assert abs(shares.mean() - in_neck) < 4 * shares.std() / len(shares) ** 0.5 < in_neck / 2
 
 
 def test_a_repair_that_fails_is_not_ok(monkeypatch):

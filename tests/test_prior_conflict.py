@@ -69,6 +69,15 @@ def test_discrete_quantity():
     assert_exact(result, 0.18, stats.entropy([0.5, 0.5], [0.9, 0.1]))
 
 
+def test_data_sets_are_told_apart_by_a_rare_value():
+    with pm.Model():
+        pm.Bernoulli("y", 0.02 + 0.96 * pm.Bernoulli("ill", 0.02), observed=1)
+        idata = fit(ill=RNG(0).binomial(1, 0.5, 1000))
+        for seed in range(3):
+            result = prior_conflict(idata, "ill", **OPTIONS | {"random_seed": seed})
+            assert_exact(result, 0.0392, stats.entropy([0.5, 0.5], [0.98, 0.02]))
+
+
 def test_constrained_prior_is_normalised():
     with pm.Model():
         mu = pm.Normal("mu", transform=pm.distributions.transforms.log, initval=1)

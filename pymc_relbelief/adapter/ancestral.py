@@ -44,7 +44,8 @@ class Ancestral:
         unconstrained = view.unconstrain(values, clamp=not self._has_density)
         space = Space.of(unconstrained)
         points = space.pack(unconstrained)
-        valid, overflow, piled = np.isfinite(points).all(axis=1), None, []
+        valid, overflow = np.isfinite(points).all(axis=1), None
+        piled: list[str] = []
         if not valid.all() and self._has_density:
             points, valid, overflow, piled = self._with_tails(space, points, values, rng)
         if self._restricted:
@@ -78,11 +79,11 @@ class Ancestral:
             valid, extreme = valid & ~lost, extreme | rounded
         return points, valid, overflow, piled
 
-    def misdrawn(self, drawn: Simulated, rng: np.random.Generator) -> list[str]:
+    def misdrawn(self, drawn: Simulated) -> list[str]:
         """Name the variables whose draws do not follow their densities."""
         if drawn.piled or drawn.overflow or not self._has_density:
             return drawn.piled
-        space, view, found = drawn.space, self._view, []
+        space, view, found, rng = drawn.space, self._view, [], np.random.default_rng(0)
         points = drawn.points[: count_tested(len(space.continuous))]
         for name, columns in space.columns.items():
             # Rejecting whole draws ties a variable to its children too.

@@ -44,7 +44,7 @@ def doubtful_prior(view: ModelView, rng: np.random.Generator) -> Prior | None:
     names = [name for name in view.free if view.restricts(name) or _doubtful(view, name)]
     # A density that its own sampler does not follow may not be normalised either.
     if plain := [n for n in view.free if n not in names and not view.depends_on_data([n])]:
-        names += misdrawn(view, plain, rng)
+        names += misdrawn(view, plain)
     potentials = [view.factors[name] for name in view.prior_factors if name not in view.free]
     names += view.free_ancestors(potentials)
     if not names:

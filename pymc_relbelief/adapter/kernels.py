@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, reduce
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -182,18 +183,18 @@ def _draw(node: Apply, rng: np.random.Generator, _: None, *parameters: Array) ->
 
 def _by_rows(node: Apply) -> Callable[..., Any]:
     """Let PyTensor loop over the points, which it does as if all gave arrays of one shape."""
-    rank = node.op.batch_ndim(node)
+    rank, kernel = node.op.batch_ndim(node), own_kernel(node)
+    loose = any(None in output.type.shape[rank:] for output in node.outputs)
     # An array of integers is an index. A single integer may be a size, and booleans a mask.
-    steered = any(
-        (v.dtype == "bool" or ("int" in v.dtype and v.ndim == rank))
-        and not all(v.type.broadcastable[:rank])
-        for v in node.inputs
-    )
-    if steered and any(None in output.type.shape[rank:] for output in node.outputs):
-        raise Unbatchable(f"the shape that {node.op} gives may depend on a parameter")
-    kernel = own_kernel(node)
-    # An operation that hands its input to C may assume that it is contiguous.
-    return lambda *values: kernel(*(np.asarray(value, order="C") for value in values))
+    steering = [v.dtype == "bool" or ("int" in v.dtype and v.ndim == rank) for v in node.inputs]
+
+    def run(*values: Array) -> Any:
+        for value in compress(values, steering) if loose else ():
+            _common(value, rank)
+        # An operation that hands its input to C may assume that it is contiguous.
+        return kernel(*(np.asarray(value, order="C") for value in values))
+
+    return run
 
 
 def own_kernel(node: Apply) -> Callable[..., Any]:
@@ -248,7 +249,7 @@ def _batched_kernel(node: Apply) -> Callable[..., Array] | None:
 def _alloc(rank: int, value: Array, *sizes: Array) -> Array:
     batch, core = value.shape[:rank], value.shape[rank:]
     value = value.reshape(*batch, *(1,) * (len(sizes) - len(core)), *core)
-    return np.broadcast_to(value, (*batch, *(_common(size, rank) for size in sizes)))
+    return np.broadcast_to(value, (*batch, *(_common(size, rank).item() for size in sizes)))
 
 
 def _common(sizes: Array, rank: int) -> Array:

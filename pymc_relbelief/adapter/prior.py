@@ -51,7 +51,7 @@ def draw_prior(
     if flat := [name for name, rv in variables.items() if is_flat(rv) and name not in weighted]:
         raise _improper(flat)
 
-    if (ancestral := _ancestral(view, list(variables), rng)) is None:
+    if (ancestral := _ancestral(view, list(variables))) is None:
         return _sample_prior(view, factors, None, count, rng)
     cost = ancestral.simulator.cost({})
     if not exact_count:
@@ -68,7 +68,7 @@ def draw_prior(
         )
     if len(points) < count / 1000 + 2:
         return _sample_prior(view, factors, None, count, rng)
-    if wrong := ancestral.misdrawn(drawn, rng):
+    if wrong := ancestral.misdrawn(drawn):
         warnings.warn(
             f"The two definitions of {', '.join(wrong)} differ: PyMC's draws do not follow the "
             "logp. The logp is what was fitted, so the prior was sampled from that by MCMC.",
@@ -94,12 +94,13 @@ def draw_prior(
     return Prior(space, view.density(space, factors), Draws(points[:count]))
 
 
-def misdrawn(view: ModelView, names: Collection[str], rng: np.random.Generator) -> list[str]:
+def misdrawn(view: ModelView, names: Collection[str]) -> list[str]:
     """Name those of these variables and their ancestors whose draws deny their density."""
-    ancestral = _ancestral(view, [n for n in view.prior_closure(names) if n in view.free], rng)
-    if ancestral is None or len((drawn := ancestral.draw(TESTED_DRAWS, rng)).points) < CHAINS:
+    ancestral = _ancestral(view, [n for n in view.prior_closure(names) if n in view.free])
+    if ancestral is None:
         return []
-    return ancestral.misdrawn(drawn, rng)
+    drawn = ancestral.draw(TESTED_DRAWS, np.random.default_rng(0))
+    return ancestral.misdrawn(drawn) if len(drawn.points) >= CHAINS else []
 
 
 def rough_draws(view: ModelView, space: Space, count: int, rng: np.random.Generator) -> Array:
@@ -107,7 +108,7 @@ def rough_draws(view: ModelView, space: Space, count: int, rng: np.random.Genera
     wide = 3 * rng.standard_cauchy((count, len(space.continuous)))
     points = space.example + space.continuous * wide
     names = [name for name in space.names if _has_sampler(view, [name])]
-    if names and (ancestral := _ancestral(view, names, rng)):
+    if names and (ancestral := _ancestral(view, names)):
         with suppress(ValueError):  # NumPy refuses a whole batch for one extreme parameter
             values = dict(zip(names, ancestral.simulator({}, count, rng), strict=True))
             drawn = space.pack(space.unpack(points) | view.unconstrain(values))
@@ -119,13 +120,13 @@ def _has_sampler(view: ModelView, names: list[str]) -> bool:
     return not any(map(lacks_sampler, random_ancestors([view.free[name] for name in names])))
 
 
-def _ancestral(view: ModelView, names: list[str], rng: np.random.Generator) -> Ancestral | None:
+def _ancestral(view: ModelView, names: list[str]) -> Ancestral | None:
     """Return a way to simulate these variables, if PyMC has one."""
     if not _has_sampler(view, names):
         return None
     ancestral = Ancestral(view, names)
     try:
-        ancestral.simulator({}, 1, rng)
+        ancestral.simulator({}, 1, np.random.default_rng(0))
     except NotImplementedError, OverflowError:  # the latter for PyMC 5's one-sided StudentT
         return None
     return ancestral

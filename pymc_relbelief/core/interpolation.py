@@ -137,7 +137,7 @@ def _doubt(nodes: Nodes, log_rb: Array, doubt: Array, misfit: Misfit, broken: Ar
     error = np.maximum(np.abs(doubt), bump) * factor[:, None]
     # A corner or a wave among a cubic's nodes bends it, and may cancel in their differences.
     bends = log_rb - nodes.rows[0, :-1, None] - np.diff(nodes.rows[0])[:, None] * STEPS
-    unchecked = ((nodes.rough | nodes.wavy) & nodes.paired & misfit.steep)[:, None]
+    unchecked = ((nodes.turns | nodes.wavy) & nodes.paired & misfit.steep)[:, None]
     return np.copysign(np.maximum(error, np.where(unchecked, BEND * np.abs(bends), 0)), signs)
 
 

@@ -145,7 +145,11 @@ class _Replicate:
     def _fingerprints(self, datasets: DataSets) -> Array:
         if not self.experiment.discrete_data:
             return np.arange(len(datasets), dtype=float)
-        return datasets.fingerprints(self.study.prior[:PROBES])
+        # A rare value of an integer may be all that tells two data sets apart.
+        prior = self.study.prior
+        integers = prior[:, ~self.experiment.continuous][:, :PROBES]
+        rows = np.r_[: min(PROBES, len(prior)), integers.argmin(axis=0), integers.argmax(axis=0)]
+        return datasets.fingerprints(prior[rows])
 
     def _climb(
         self, cases: Cases, copies: Array, query: Array, negligible: Array
