@@ -12,7 +12,7 @@ import pymc_relbelief as rb
 from pymc_relbelief.adapter.experiment import Design
 from pymc_relbelief.adapter.prior import draw_prior
 from pymc_relbelief.adapter.view import view_model
-from tests.fitting import assess, container
+from tests.fitting import PYMC_6, assess, container
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -131,6 +131,7 @@ APART = {"CustomDist", "Simulator", "PolyaGamma"}
 READ = sorted(FAMILIES.keys() - {"Flat", "HalfFlat", "DiracDelta"})
 # PyMC's sampler of the first is wrong, and the others have atoms that no sampler of a fit sees.
 MISDRAWN = {"CAR", "Censored", "HurdleGamma", "HurdleLogNormal"}
+MISDRAWN |= set() if PYMC_6 else {"HalfStudentT"}  # whose logp overflows with small integers
 
 
 def test_no_distribution_is_left_out():

@@ -81,6 +81,49 @@ def test_one_labelling_stands_for_all_of_them():
     assert "every order" in row["note"].item()
 
 
+@pytest.mark.filterwarnings("ignore:The chains missed")
+@pytest.mark.parametrize("width", [1e-2, 1e-4])
+def test_a_spike_on_the_flank_of_the_known_mode(width):
+    with pm.Model() as model:
+        pm.Normal("y", pm.NormalMixture("b", [0.5, 0.5], [0, 0], [width, 1]), 0.2, observed=0.5)
+    slab = exact_fit(b=norm(0.5 / 1.04, (0.04 / 1.04) ** 0.5))
+    exact = np.log(norm.pdf(0.5, 0, np.hypot([width, 1], 0.2)).mean())
+    check(rb.marginal_likelihood(slab, model=model, **QUIET), "log_ml", exact)
+
+
+@pytest.mark.filterwarnings("ignore:The chains missed")
+def test_many_values_of_an_integer_that_each_hold_little():
+    y, n = np.array([16, 18, 22, 25, 27]), np.arange(27, 501)
+    with pm.Model() as model:
+        pm.Binomial("y", pm.DiscreteUniform("n", 1, 500), pm.Beta("p", 1, 1), observed=y)
+    logs = np.log(special.comb(n[:, None], y)).sum(1) + special.betaln(109, 5 * n - 107)
+    rng = np.random.default_rng(0)
+    draws = rng.choice(n[n <= 120], (4, 1000), p=special.softmax(logs[n <= 120]))
+    idata = container(posterior={"n": draws, "p": rng.beta(109, 5 * draws - 107)})
+    exact = special.logsumexp(logs) - np.log(500)
+    check(rb.marginal_likelihood(idata, model=model, **QUIET), "log_ml", exact)
+
+
+@pytest.mark.filterwarnings("ignore:The chains missed", "ignore:The draws do not follow")
+@pytest.mark.parametrize("power", [1, -1], ids=["scale", "precision"])
+def test_a_neck_at_either_end_of_a_variable_without_a_transform(power):
+    y, grid, rng = (
+        np.array([0.5, -1, 0.2, 1.4]),
+        np.linspace(-10, 6, 8001),
+        np.random.default_rng(0),
+    )
+    with pm.Model() as model:
+        effects = pm.Normal("effects", 0, pt.exp(power * pm.Normal("t", 0, 2)), shape=4)
+        pm.Normal("y", effects, 1, observed=y)
+    like = norm.pdf(y[:, None], 0, np.hypot(1, np.exp(grid))).prod(0)
+    joint = like * norm.pdf(grid, 0, 2)
+    t = on_grid(grid, joint * (grid > -1.5))(rng, 4000).reshape(4, 1000)
+    shrink = special.expit(2 * t)[..., None]
+    idata = container(posterior={"t": power * t, "effects": rng.normal(shrink * y, shrink**0.5)})
+    row = assess(idata, model, "t", ref_vals=0)
+    check_log_rb(row, np.log(like[5000] / np.trapezoid(joint, grid)), 0.05)
+
+
 def neckless(extra):
     """Draws of the eight schools that never go below tau = 1, beside unrelated parameters."""
     y, se = np.array([28, 8, -3, 7, -1, 1, 18, 12]), np.array([15.0, 10, 16, 11, 9, 11, 10, 18])

@@ -68,6 +68,25 @@ def test_draws_that_round_onto_a_bound_are_mass(successes):
     assert row["status"] == ("ok" if successes < 10 else "unresolved")
 
 
+def test_a_scale_whose_precision_underflows():
+    with pm.Model() as model:
+        tau = pm.Gamma("tau", 0.001, 0.001)
+        pm.Normal("y", 0.5, tau=tau, observed=Y)
+    prior = stats.gamma(0.001, scale=1000)
+    posterior = stats.gamma(6.001, scale=1 / (0.001 + np.sum((Y - 0.5) ** 2) / 2))
+    row = assess(exact_fit(tau=posterior), model, {"sd": tau**-0.5}, ref_vals=(0, 1))
+    check_log_rb(row, posterior.logsf(1) - prior.logsf(1))
+
+
+@pytest.mark.filterwarnings("error:The two definitions")
+def test_a_sparse_simplex_is_not_blamed_on_its_sampler():
+    with pm.Model() as model:
+        pm.Multinomial("y", 12, pm.Dirichlet("p", np.full(3, 0.03)), observed=[3, 4, 5])
+    idata = exact_fit(p=lambda rng, count: rng.dirichlet([3.03, 4.03, 5.03], count))
+    exact = stats.beta.logpdf(0.3, 3.03, 9.06) - stats.beta.logpdf(0.3, 0.03, 0.06)
+    check_log_rb(assess(idata, model, {"first": model.p[0]}, ref_vals=0.3), exact, 0.1)
+
+
 def test_a_prior_too_wide_to_compute_with_is_refused():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("b", tau=pm.Gamma("tau", 0.001, 0.001)), 0.01, observed=1)
@@ -263,14 +282,14 @@ class Faulty(Op):
         return Apply(self, [x], [x.type()])
 
     def perform(self, node, inputs, outputs):
-        raise KeyError("the user's own")
+        raise KeyError("their own")
 
 
 def test_an_exception_of_the_users_own_function_reaches_them():
     with pm.Model() as model:
         t = pm.Normal("t")
         pm.Normal("y", t, 1, observed=1.0)
-    with pytest.raises(KeyError, match="the user's own"):
+    with pytest.raises(KeyError, match="their own"):
         assess(exact_fit(t=norm(0.5, 0.5**0.5)), model, {"q": Faulty()(t)}, ref_vals=0, **LOOP)
 
 

@@ -26,6 +26,7 @@ class Simulated:
     points: Array
     overflow: tuple[str, float] | None  # a variable too extreme to compute with, and how often
     piled: list[str]  # the variables that have an atom on a bound
+    zeros: bool  # whether part of a simplex has rounded to 0
 
 
 class Ancestral:
@@ -55,7 +56,8 @@ class Ancestral:
                 for arrays in (values, view.constrain(space, points))
             )
             valid &= np.isclose(drawn, kept, rtol=1e-4).all(axis=1)
-        return Simulated(space, points if valid.all() else points[valid], overflow, piled)
+        zeros = any(a.shape != unconstrained[n].shape and a.min() == 0 for n, a in values.items())
+        return Simulated(space, points if valid.all() else points[valid], overflow, piled, zeros)
 
     def _with_tails(
         self, space: Space, points: Array, values: dict[str, Array], rng: np.random.Generator
@@ -70,7 +72,7 @@ class Ancestral:
                 points = redraw_tails(points, columns, log, rng)
             lost = ~np.isfinite(points[:, columns]).all(axis=1)
             if (rows := (extreme | rounded) & ~lost).any():
-                lost[rows] = ~np.isfinite(log(points[rows]))
+                lost[rows], extreme[rows] = ~np.isfinite(log(points[rows])), True
             extreme |= ~np.isfinite(flatten([values[name]])).all(axis=1)
             if (share := np.mean(lost & valid & extreme)) > MAX_LOST:
                 overflow = overflow or (name, float(share))

@@ -59,7 +59,9 @@ def load_fit(view: ModelView, groups: Groups, rng: np.random.Generator) -> Fit:
     if (rounded := np.isinf(exact).any(axis=1)).any():
         # Seeded alike in every call, so that the fit is known again and is searched only once.
         redrawn = redraw_tails(exact, slice(None), density.log, np.random.default_rng(0))
-        points = np.where(np.isfinite(redrawn), redrawn, points)
+        redrawn = np.where(np.isfinite(redrawn), redrawn, points)[rounded]
+        usable = np.isfinite(density.log(redrawn))[:, None]
+        points[rounded] = np.where(usable, redrawn, points[rounded])
     draws = Draws(points, chains)
 
     stats = groups.get("sample_stats", xr.Dataset())

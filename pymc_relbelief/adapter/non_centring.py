@@ -76,8 +76,8 @@ def fill_necks(view: ModelView, space: Space, draws: Draws, rng: np.random.Gener
     wide = [
         name
         for name, rv in view.free.items()
-        if view.transforms[rv] is not None
-        and draws.scale[space.columns[name]].max() > WIDE_SCALE
+        if space.continuous[space.columns[name]].all()
+        and (view.transforms[rv] is None or draws.scale[space.columns[name]].max() > WIDE_SCALE)
         and sum(np.prod(space.shapes[each.name]) for each in _centred(view, [name])) >= MIN_GROUPS
     ]
     if (standard := non_centred(view, wide)) is None:
@@ -85,7 +85,8 @@ def fill_necks(view: ModelView, space: Space, draws: Draws, rng: np.random.Gener
     moved, space = convert(draws, space, view, standard)
     density = standard.density(space)
     axes = np.concatenate([np.arange(len(space.continuous))[space.columns[name]] for name in wide])
-    if not any(stops_short(density, moved, axis) for axis in axes):
+    # The neck lies at the high end of a precision.
+    if not any(stops_short(density, moved, axis, side) for axis in axes for side in (-1, 1)):
         return draws
     if len(space.continuous) <= MAX_RESAMPLED:
         moved, converged = sample(density, moved.thinned(128), len(draws.points), rng)

@@ -69,11 +69,12 @@ def draw_prior(
     if len(points) < count / 1000 + 2:
         return _sample_prior(view, factors, None, count, rng)
     if wrong := ancestral.misdrawn(drawn):
-        warnings.warn(
-            f"The two definitions of {', '.join(wrong)} differ: PyMC's draws do not follow the "
-            "logp. The logp is what was fitted, so the prior was sampled from that by MCMC.",
-            stacklevel=2,
-        )
+        if not drawn.zeros:
+            warnings.warn(
+                f"The two definitions of {', '.join(wrong)} differ: PyMC's draws do not follow the "
+                "logp. The logp is what was fitted, so the prior was sampled from that by MCMC.",
+                stacklevel=2,
+            )
         return _sample_prior(view, factors, points[:CHAINS], count, rng)
     if potentials:
         weight = view.density(space, potentials).log

@@ -59,6 +59,16 @@ _LOG_COMPLEMENT = PatternNodeRewriter(
 )
 
 
+@node_rewriter([pt.eq])
+def _exp_is_not_zero(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """PyMC 5 gives no mass where a positive variable underflows, though its log is known."""
+    value, other = node.inputs
+    zero = isinstance(other, Constant) and other.data.size == 1 and not other.data.any()
+    if zero and value.owner and value.owner.op == pt.exp:
+        return [node.outputs[0].type.filter_variable(pt.lt(value, other))]
+    return None
+
+
 class _CoreShape(Op):
     """The shape of one point's array. PyTensor would repeat it for each point, and then loop."""
 
@@ -102,7 +112,7 @@ def _flatten_sliced_update(fgraph: FunctionGraph, node: Apply) -> list[Variable]
 OPEN = (in2out(_inline), in2out(local_check_parameter_to_ninf_switch), in2out(_drop_check))
 PREPARE = (
     in2out(_inline, _flatten_sliced_update, _eager_branch),
-    in2out(_LOG_COMPLEMENT),
+    in2out(_LOG_COMPLEMENT, _exp_is_not_zero),
     in2out(_use_core_shape),
 )
 UNLOOP = in2out(

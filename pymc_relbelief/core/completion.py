@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -15,6 +16,7 @@ MAX_MODES = 12  # each takes about a second; and where there are more, some will
 MAX_SEARCHES = 3
 MAX_MCSE = 0.02  # of a large mode's log mass: about the noise of its share of 4,000 draws
 EFFORT = 0.25  # of the bridges, which gives errors far below that
+SEPARATE = 0.9  # the share of a mode's draws that can be told from the given ones
 MIN_DRAWS = 200  # in a mode's own region; with fewer, its chains have left it
 
 
@@ -30,10 +32,12 @@ def complete(
     rng: np.random.Generator,
 ) -> Draws:
     """Add what `search` finds until it finds nothing. Sound draws are returned as they are."""
-    parts, whole = [draws], draws
+    parts: list[_Part] = []
+    whole = draws
     for _ in range(MAX_SEARCHES):
         if not (places := search(whole)):
             return whole
+        parts = parts or [_Part(density, draws, draws)]
         count = len(parts)
         if count + len(places) > MAX_MODES + 1:
             raise Unweighable
@@ -44,35 +48,11 @@ def complete(
     raise Unweighable
 
 
-def _explored(
-    density: Density,
-    starts: Array,
-    parts: list[Draws],
-    fold: PointFunction,
-    rng: np.random.Generator,
-) -> list[Draws]:
-    """Sample the mode around `starts`, unless an earlier one that was sampled holds them."""
-    starts = starts[np.isfinite(density.log(starts))]
-    for part in parts[1:]:
-        squares = _Shape(density, part).squares
-        if np.median(squares(starts)) < np.quantile(squares(part.points), 0.99):
-            return []
-    try:
-        found, converged = sample(density, starts, len(parts[0].points), rng, hasty=True)
-    except ImproperDensity:
-        raise Unweighable from None
-    found = Draws(fold(found.points), found.chains)
-    regions = _regions(density, [parts[0], found])
-    if not converged and np.mean(regions(found.points)) > 0.9:
-        raise Unweighable
-    return [found]
+class _Part:
+    """The draws of a mode, and a Gaussian, integers included, that marks out its region."""
 
-
-class _Shape:
-    """A Gaussian for some draws, integers included, by which points are told apart."""
-
-    def __init__(self, density: Density, draws: Draws) -> None:
-        points, self._free = draws.thinned(1000), density.continuous
+    def __init__(self, density: Density, draws: Draws, outline: Draws) -> None:
+        points, self._free, self.draws = outline.thinned(1000), density.continuous, draws
         self._frame = fit_frame(density, points)
         self._centre = points[:, ~self._free].mean(axis=0)
         self._width = points[:, ~self._free].std(axis=0) + 0.1
@@ -84,17 +64,44 @@ class _Shape:
         return np.sum(self._frame.whiten(points[:, self._free]) ** 2, 1) + np.sum(integers**2, 1)
 
 
-def _regions(density: Density, parts: list[Draws]) -> PointFunction:
-    """Return the function that gives each point to the part whose Gaussian is highest there."""
-    shapes = [_Shape(density, part) for part in parts]
-    return lambda points: np.argmin([s.squares(points) / 2 + s.log_volume for s in shapes], axis=0)
+def _regions(parts: list[_Part], points: Array) -> Array:
+    """Give each point to the part whose Gaussian is highest there."""
+    return np.argmin([part.squares(points) / 2 + part.log_volume for part in parts], axis=0)
 
 
-def _merged(density: Density, parts: list[Draws], rng: np.random.Generator) -> Draws:
+def _explored(
+    density: Density,
+    starts: Array,
+    parts: list[_Part],
+    fold: PointFunction,
+    rng: np.random.Generator,
+) -> list[_Part]:
+    """Sample the mode around `starts`, unless an earlier one that was sampled holds them."""
+    starts, given = starts[np.isfinite(density.log(starts))], parts[0]
+    if not len(starts) or any(
+        np.median(part.squares(starts)) < np.quantile(part.squares(part.draws.points), 0.99)
+        for part in parts[1:]
+    ):
+        return []
+    try:
+        found, converged = sample(density, starts, len(given.draws.points), rng, hasty=True)
+    except ImproperDensity:
+        raise Unweighable from None
+    found = Draws(fold(found.points), found.chains)
+    part = _Part(density, found, found)
+    if np.mean(_regions([given, part], found.points)) < SEPARATE:
+        # The chains have reached the known mode too, so only the starts tell where the new one is.
+        part = _Part(density, found, Draws(starts))
+    elif not converged:
+        raise Unweighable
+    return [part] if np.sum(_regions([given, part], found.points)) >= MIN_DRAWS else []
+
+
+def _merged(density: Density, parts: list[_Part], rng: np.random.Generator) -> Draws:
     """Weigh each part's region by a bridge, and draw from the parts by those weights."""
-    region, given = _regions(density, parts), parts[0]
+    region, given = partial(_regions, parts), parts[0].draws
     masses, errors, pools = np.full(len(parts), -np.inf), np.zeros(len(parts)), []
-    for index, part in enumerate(parts):
+    for index, part in enumerate(each.draws for each in parts):
         pools.append(part.points[region(part.points) == index])
         if len(pools[-1]) < MIN_DRAWS and index:
             continue

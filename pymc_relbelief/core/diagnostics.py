@@ -8,7 +8,7 @@ from pymc_relbelief.core.laws import Array, Density, Draws
 
 MAX_R_HAT = 1.05
 MIN_ESS = 100
-TAIL_SHARE = 0.005
+TAIL_SHARES = 0.005, 0.03  # of the draws; one chain that sticks in a neck may fill the first
 MAX_CONFIRMED = 6  # coordinates
 
 
@@ -34,16 +34,18 @@ def convergence(values: Array, chains: int) -> str:
     return "ok" if array_stats.ess(by_chain, method="bulk") >= MIN_ESS else "low_ess"
 
 
-def stops_short(density: Density, draws: Draws, axis: int) -> bool:
-    """Whether a coordinate's lower tail holds far more mass than draws, as those above it tell."""
-    values, step = draws.points[:, axis], draws.scale[axis]
+def stops_short(density: Density, draws: Draws, axis: int, side: int) -> bool:
+    """Whether one tail of a coordinate holds far more mass than draws, as those beside it tell."""
+    values, step = -side * draws.points[:, axis], draws.scale[axis]
     # A chain may dip far down now and then, and still spend too little time there.
-    floor = np.quantile(values, TAIL_SHARE)
-    near = draws.points[(values >= floor) & (values < floor + step)]
-    some = near[:: 1 + len(near) // 256]
-    lowered = some - step * (np.arange(near.shape[1]) == axis)
-    ratios = np.exp(np.minimum(density.log(lowered) - density.log(some), 0))
-    return bool(ratios.mean() * len(near) / len(values) > 2 * TAIL_SHARE)
+    for share, floor in zip(TAIL_SHARES, np.quantile(values, TAIL_SHARES), strict=True):
+        near = draws.points[(values >= floor) & (values < floor + step)]
+        some = near[:: 1 + len(near) // 128]
+        further = some + side * step * (np.arange(near.shape[1]) == axis)
+        ratios = np.exp(np.minimum(density.log(further) - density.log(some), 0)) if len(near) else 0
+        if np.mean(ratios) * len(near) / len(values) > 2 * share:
+            return True
+    return False
 
 
 def follows_density(

@@ -17,6 +17,7 @@ SPIKE_RANKS = np.array([-16, -4, -1, 0, 1, 4, 16])  # in four hundredths of the 
 WALL_RANKS = np.array([0, 200, 800])  # draws from the extreme one, whose spans are good to 7%
 SPIKE_FLANKS = 16, 64  # ranks to each side, over which the density is compared with the inner one
 SHARP = 1.5, 2.0  # the inner over those; chance gives 1.3, and a logarithmic pole 1.7 and 2.8
+REMOTE = 1e15  # times the posterior's values, which rounding then loses in a sum
 MAX_TIED = 1e-3  # of the prior's draws, which moves a probability of a half by its error
 
 
@@ -187,7 +188,11 @@ def _find_atoms(ordered: Array, posterior: Array) -> tuple[Array, float]:
     # Draws that crowd up to a repeated value show that it is only rounding, as at 1 - 1e-17.
     slack = 1e-13 * np.maximum(np.abs(atoms), np.std(posterior))
     crowd = np.searchsorted(singles, atoms + slack) - np.searchsorted(singles, atoms - slack)
-    overflows = np.isinf(atoms) & (np.abs(singles[np.isfinite(singles)]).max(initial=0) > 1e250)
+    # So is one among draws that are out of all proportion, as where a precision underflows.
+    remote = REMOTE * np.abs(posterior[[0, -1]]).max()
+    overflows = (np.abs(atoms) > remote) & (
+        np.abs(singles[np.isfinite(singles)]).max(initial=0) > remote
+    )
     atoms = atoms[(crowd < 3) & ~overflows]
     return atoms, 1 - np.isin(ordered, atoms).mean()
 

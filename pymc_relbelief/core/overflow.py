@@ -25,7 +25,7 @@ def redraw_tails(
     for column, side in ((c, s) for s in (-1, 1) for c in np.flatnonzero((sides == s).any(axis=0))):
         rows = sides[:, column] == side
         step = side * (np.arange(points.shape[1]) == column)
-        rates = log(edges[rows]) - log(edges[rows] + step)
+        rates = log(edges[rows] - step) - log(edges[rows])
         rates = np.where((rates > 0) & (rates < np.inf), rates, np.nan)
         # A tail has more draws in its last length than beyond it. An atom on the bound has not.
         depths = side * (edges[rows, column][0] - points[finite[:, column], column])

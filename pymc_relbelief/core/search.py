@@ -18,6 +18,8 @@ SAME = 0.5  # standard deviations, within which two climbs have ended at one pea
 MAX_WEIGHED = 20  # peaks, the highest first
 PROBES = 48  # points by which each is weighed
 MIN_SHARE = 0.003  # of the mass; less than this moves log RB by less than any stated error
+MIN_JOINT_SHARE = 0.02  # for many small peaks together, some of which lack draws by chance
+SPIKE = 1.5  # nats above a known peak, from which a point is on another
 SHORTFALL = 5.0  # times fewer draws than its mass is due, for a place to count as missed
 
 
@@ -28,13 +30,22 @@ class _Peak:
     frame: Gaussian
     free: Array
     points: Array  # from that Gaussian
+    height: float
     log_mass: float
+
+    def _radii(self, points: Array) -> Array:
+        same = np.all(points[:, ~self.free] == self.points[0, ~self.free], axis=1)
+        return np.where(
+            same, np.linalg.norm(self.frame.whiten(points[:, self.free]), axis=1), np.inf
+        )
 
     def holds(self, points: Array) -> Array:
         """Mark the points in the ellipsoid, which leaves out a thousandth of the Gaussian."""
-        radii = np.linalg.norm(self.frame.whiten(points[:, self.free]), axis=1)
-        same = np.all(points[:, ~self.free] == self.points[0, ~self.free], axis=1)
-        return same & (radii < self.free.sum() ** 0.5 + 2.4)
+        return self._radii(points) < self.free.sum() ** 0.5 + 2.4
+
+    def explains(self, points: Array, heights: Array) -> Array:
+        """Mark the points that lie on this peak, and not on a spike that stands on its flank."""
+        return self.holds(points) & (heights < self.height - self._radii(points) ** 2 / 8 + SPIKE)
 
 
 def count_starts(density: Density) -> int:
@@ -64,27 +75,33 @@ def find_missed(
     def place(rows: Array) -> Array:  # a change of an integer counts as a long way
         return np.column_stack([frame.whiten(rows[:, free]), 10 * rows[:, ~free]])
 
-    controls = ends[:CONTROLS][np.argsort(-heights[:CONTROLS])]
-    known = place(controls)
+    first, order = np.argsort(-heights[:CONTROLS]), np.argsort(-heights)
+    controls, tops, known = ends[first], heights[first], place(ends[first])
     # A mode that is three times as wide in every direction has this much lower a peak.
-    floor = np.median(heights[:CONTROLS]) + np.log(MIN_SHARE) - 5 - np.log(3) * free.sum()
-    ends = ends[np.argsort(-heights)[: np.sum(heights > floor)]]
-    if not len(ends := ends[_distances(place(ends), known).min(axis=1) > SAME**2]):
+    floor = np.median(tops) + np.log(MIN_SHARE) - 5 - np.log(3) * free.sum()
+    near = (_distances(place(ends), known) < SAME**2) & (heights[:, None] < tops + SPIKE)
+    if not len(rows := order[((heights > floor) & ~near.any(axis=1))[order]]):
         return []
 
     points, base = draws.thinned(2000), density.log(some)
     # Each of these estimates of the known mass errs on the high side, against false alarms.
     total = base.mean() + _entropy(frame, some, free)
-    for _, peak in islice(_peaks(density, controls, frame, rng), 3):
-        ends = ends[~peak.holds(ends)]
+    for _, peak in islice(_peaks(density, controls, tops, frame, rng), 3):
+        rows = rows[~peak.explains(ends[rows], heights[rows])]
         if (share := peak.holds(points).mean()) > 0.01:
             total = min(total, peak.log_mass - np.log(share))
-    standard, missed = place(points), []
+    # Integers beyond those of every draw take every other turn, however low their peaks.
+    integers = ends[rows][:, ~free]
+    beyond = np.any((integers < points[:, ~free].min(0)) | (integers > points[:, ~free].max(0)), 1)
+    rows = rows[np.where(beyond, beyond.cumsum(), (~beyond).cumsum()).argsort(stable=True)]
+    standard, missed, slight = place(points), [], []
     nearest = _distances(standard, known).min(axis=1)
-    for end, peak in islice(_peaks(density, ends, frame, rng), MAX_WEIGHED):
-        if _lacks_draws(peak.log_mass - total, peak.holds(points).mean()):
+    for end, peak in islice(_peaks(density, ends[rows], heights[rows], frame, rng), MAX_WEIGHED):
+        if _lacks_draws(peak.log_mass - total, share := peak.holds(points).mean()):
             missed.append(peak.points)
             continue
+        if not share:
+            slight.append(peak)
         # A hierarchy's peak is far from its mass. The draws, moved along with it, are not.
         own = place(end[None])
         moved = some[:PROBES] + end - controls[_distances(own, known).argmin()]
@@ -93,6 +110,9 @@ def find_missed(
         share = np.mean(_distances(standard, own)[:, 0] < nearest)
         if _lacks_draws(gains[-PROBES // 4] - np.log(4), share):
             missed.append(moved[arrived])
+    # Many values of an integer may be missing, each with little mass.
+    if not missed and sum(np.exp(peak.log_mass - total) for peak in slight) > MIN_JOINT_SHARE:
+        return [np.concatenate([peak.points for peak in slight])]
     return missed
 
 
@@ -165,12 +185,13 @@ def _distances(points: Array, others: Array) -> Array:
 
 
 def _peaks(
-    density: Density, ends: Array, frame: Gaussian, rng: np.random.Generator
+    density: Density, ends: Array, heights: Array, frame: Gaussian, rng: np.random.Generator
 ) -> Iterator[tuple[Array, _Peak]]:
     """Weigh the first of the ends, then the first that lies outside its peak, and so on."""
     while len(ends):
-        yield ends[0], (peak := _weigh(density, ends[0], frame, rng))
-        ends = ends[1:][~peak.holds(ends[1:])]
+        yield ends[0], (peak := _weigh(density, ends[0], heights[0], frame, rng))
+        others = 1 + np.flatnonzero(~peak.explains(ends[1:], heights[1:]))
+        ends, heights = ends[others], heights[others]
 
 
 def _entropy(frame: Gaussian, points: Array, free: Array) -> float:
@@ -182,23 +203,30 @@ def _entropy(frame: Gaussian, points: Array, free: Array) -> float:
     return float(total)
 
 
-def _weigh(density: Density, peak: Array, frame: Gaussian, rng: np.random.Generator) -> _Peak:
+def _weigh(
+    density: Density, peak: Array, height: float, frame: Gaussian, rng: np.random.Generator
+) -> _Peak:
     """Fit a Gaussian at a peak, and weigh its ellipsoid by importance sampling."""
     free, dimension = density.continuous, len(frame.mean)
     points = np.tile(peak, (PROBES, 1))
-    for width in (0.1, 1.0):  # from the curvature at the peak, then from the slopes around it
-        normals = rng.standard_normal((PROBES // 2, dimension))
-        points[:, free] = peak[free] + width * frame.spread(np.concatenate([normals, -normals]))
-        if dimension:
-            scores = density.log_and_gradient(points)[1][:, free]
-            frame = fit_gaussian(points[:, free], scores, reach=1e3 if width < 1 else 4.0)
+    normals = rng.standard_normal((PROBES // 2, dimension))
+    normals, narrowest = np.concatenate([normals, -normals]), 0.1
+    for _ in range(8):  # until the probes stay on the peak, which may be a spike
+        points[:, free] = peak[free] + narrowest * frame.spread(normals)
+        if height - np.median(density.log(points)) < 0.5 + dimension / 4:
+            break
+        narrowest /= 10
+    # From the curvature at the peak, then from the slopes around it.
+    for width, reach in ((narrowest, 100 / narrowest), (1.0, 4.0)) if dimension else ():
+        points[:, free] = peak[free] + width * frame.spread(normals)
+        frame = fit_gaussian(points[:, free], density.log_and_gradient(points)[1][:, free], reach)
     normals = rng.standard_normal((PROBES, dimension))
     points[:, free] = frame.mean + frame.spread(normals)
     logs = density.log(points) + (np.sum(normals**2, axis=1) + dimension * np.log(2 * np.pi)) / 2
     # The largest weights may be flukes, or belong to another mode.
     logs = np.minimum(logs, np.sort(logs)[-3])
     log_mass = np.logaddexp.reduce(logs) - np.log(PROBES) + frame.log_determinant
-    return _Peak(frame, free, points, float(log_mass))
+    return _Peak(frame, free, points, height, float(log_mass))
 
 
 def _lacks_draws(log_ratio: float, share: float) -> bool:
