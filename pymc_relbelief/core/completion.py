@@ -37,14 +37,18 @@ def complete(
     for _ in range(MAX_SEARCHES):
         if not (places := search(whole)):
             return whole
-        parts = parts or [_Part(density, draws, draws)]
+        parts = parts or [_Part(density, whole, whole)]
         count = len(parts)
         if count + len(places) > MAX_MODES + 1:
             raise Unweighable
         for starts in places:
-            parts += _explored(density, starts, parts, fold, rng)
-        if len(parts) == count or (whole := _merged(density, parts, rng)) is draws:
-            return whole
+            if (part := _explored(density, starts, parts, fold, rng)) and part.spans_all:
+                parts, whole = [], part.draws
+                break
+            parts += [part] if part else []
+        else:
+            if len(parts) == count or (whole := _merged(density, parts, rng)) is parts[0].draws:
+                return whole
     raise Unweighable
 
 
@@ -53,6 +57,7 @@ class _Part:
 
     def __init__(self, density: Density, draws: Draws, outline: Draws) -> None:
         points, self._free, self.draws = outline.thinned(1000), density.continuous, draws
+        self.spans_all = False  # whether its chains move freely over the given draws too
         self._frame = fit_frame(density, points)
         self._centre = points[:, ~self._free].mean(axis=0)
         self._width = points[:, ~self._free].std(axis=0) + 0.1
@@ -75,26 +80,40 @@ def _explored(
     parts: list[_Part],
     fold: PointFunction,
     rng: np.random.Generator,
-) -> list[_Part]:
+) -> _Part | None:
     """Sample the mode around `starts`, unless an earlier one that was sampled holds them."""
     starts, given = starts[np.isfinite(density.log(starts))], parts[0]
     if not len(starts) or any(
         np.median(part.squares(starts)) < np.quantile(part.squares(part.draws.points), 0.99)
         for part in parts[1:]
     ):
-        return []
+        return None
     try:
         found, converged = sample(density, starts, len(given.draws.points), rng, hasty=True)
     except ImproperDensity:
         raise Unweighable from None
     found = Draws(fold(found.points), found.chains)
     part = _Part(density, found, found)
-    if np.mean(_regions([given, part], found.points)) < SEPARATE:
-        # The chains have reached the known mode too, so only the starts tell where the new one is.
-        part = _Part(density, found, Draws(starts))
-    elif not converged:
+    if np.mean(_regions([given, part], found.points)) >= SEPARATE:
+        if not converged:
+            raise Unweighable
+        return part
+    # The chains have reached the known mode too, so only the starts tell where the new one is.
+    part = _Part(density, found, Draws(starts))
+    due, held = (np.mean(_regions([given, part], each.draws.points)) for each in (part, given))
+    if _is_held(due, held):
+        return None
+    low, high = found.points.min(axis=0), found.points.max(axis=0)
+    inside = np.mean((given.draws.points >= low) & (given.draws.points <= high), axis=0)
+    part.spans_all = converged and len(parts) == 1 and inside.min() > 0.99
+    if not part.spans_all and due * len(found.points) < MIN_DRAWS:
         raise Unweighable
-    return [part] if np.sum(_regions([given, part], found.points)) >= MIN_DRAWS else []
+    return part
+
+
+def _is_held(due: Array, held: Array) -> bool:
+    """Whether regions with these shares of the mass have about their shares of the draws."""
+    return bool(np.all(due < 1.5 * held + MIN_SHARE))
 
 
 def _merged(density: Density, parts: list[_Part], rng: np.random.Generator) -> Draws:
@@ -114,7 +133,7 @@ def _merged(density: Density, parts: list[_Part], rng: np.random.Generator) -> D
         masses[index], errors[index] = mass.log, mass.mcse if mass.status == "ok" else np.inf
     shares, labels = special.softmax(masses), region(given.points)
     held = np.bincount(labels, minlength=len(parts)) / len(labels)
-    if np.all(shares < 1.5 * held + MIN_SHARE):
+    if _is_held(shares, held):
         return given
     # The stated errors include the noise of the shares, but not that of the masses.
     if not np.all(errors < np.maximum(MAX_MCSE, (len(labels) * shares + 1e-9) ** -0.5)):

@@ -107,7 +107,7 @@ def find_missed(
         moved = some[:PROBES] + end - controls[_distances(own, known).argmin()]
         arrived = _distances(place(moved), np.concatenate([own, known])).argmin(axis=1) == 0
         gains = np.sort(np.where(arrived, density.log(moved) - base[:PROBES], -np.inf))
-        share = np.mean(_distances(standard, own)[:, 0] < nearest)
+        share = np.mean(_distances(standard, own)[:, 0] <= nearest)
         if _lacks_draws(gains[-PROBES // 4] - np.log(4), share):
             missed.append(moved[arrived])
     # Many values of an integer may be missing, each with little mass.
