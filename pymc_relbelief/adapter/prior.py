@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_relbelief.adapter.ancestral import TESTED_DRAWS, Ancestral
+from pymc_relbelief.adapter.program import compiling
 from pymc_relbelief.adapter.simulation import is_flat, lacks_sampler, random_ancestors
 from pymc_relbelief.adapter.space import Space
 from pymc_relbelief.adapter.view import ModelView
@@ -109,8 +110,9 @@ def rough_draws(view: ModelView, space: Space, count: int, rng: np.random.Genera
     wide = 3 * rng.standard_cauchy((count, len(space.continuous)))
     points = space.example + space.continuous * wide
     names = [name for name in space.names if _has_sampler(view, [name])]
-    if names and (ancestral := _ancestral(view, names)):
-        with suppress(ValueError):  # NumPy refuses a whole batch for one extreme parameter
+    # So few draws are not worth a compiler. NumPy refuses a whole batch for one extreme parameter.
+    with compiling({"mode": "FAST_COMPILE"}), suppress(ValueError):
+        if names and (ancestral := _ancestral(view, names)):
             values = dict(zip(names, ancestral.simulator({}, count, rng), strict=True))
             drawn = space.pack(space.unpack(points) | view.unconstrain(values))
             points = np.where(np.isfinite(drawn), drawn, points)

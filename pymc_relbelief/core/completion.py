@@ -105,13 +105,13 @@ def _explored(
         return None
     low, high = found.points.min(axis=0), found.points.max(axis=0)
     inside = np.mean((given.draws.points >= low) & (given.draws.points <= high), axis=0)
-    part.spans_all = converged and len(parts) == 1 and inside.min() > 0.99
+    part.spans_all = converged and len(parts) == 1 and bool(inside.min() > 0.99)
     if not part.spans_all and due * len(found.points) < MIN_DRAWS:
         raise Unweighable
     return part
 
 
-def _is_held(due: Array, held: Array) -> bool:
+def _is_held(due: Array | float, held: Array | float) -> bool:
     """Whether regions with these shares of the mass have about their shares of the draws."""
     return bool(np.all(due < 1.5 * held + MIN_SHARE))
 
