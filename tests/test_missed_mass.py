@@ -61,6 +61,22 @@ def test_too_many_modes_withhold_every_number():
     assert np.isnan([row["log_rb"], row["strength"], row["lrse"], mass["log_ml"]]).all()
     predicted = assess(idata, model, {"new": model.y[0]}, ref_vals=(1, 3))
     assert predicted["status"] == "disagreement" and np.isnan(predicted["log_rb"])
+    with pytest.raises(ValueError, match="mass where the chains never went"):
+        rb.prior_conflict(idata, model=model, **QUIET)
+
+
+def test_a_mode_that_only_another_prior_allows_is_found():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 1.4, 0.2) ** 2, 0.2, observed=2.0)
+    grid = np.linspace(-3, 3, 6001)
+    like = norm.pdf(2, grid**2, 0.2)
+    idata = exact_fit(x=on_grid(grid, like * norm.pdf(grid, 1.4, 0.2)))
+    priors = {"wide": {"x": pm.Normal.dist(0, 2)}}
+    row = rb.prior_sensitivity(idata, priors, model=model, random_seed=0, progressbar=False).loc[
+        "wide"
+    ]
+    exact = np.log(np.trapezoid(like * norm.pdf(grid, 0, 2), grid))
+    assert abs(row["log_ml"] - exact) < 4 * row["log_ml_mcse"] < 0.1
 
 
 def test_one_labelling_stands_for_all_of_them():

@@ -5,10 +5,11 @@ import xarray as xr
 from pytensor.graph.basic import Variable
 
 from pymc_relbelief.adapter.fit import Fit
+from pymc_relbelief.adapter.missed import repair
 from pymc_relbelief.adapter.prior import Prior, draw_prior
 from pymc_relbelief.adapter.space import Space
 from pymc_relbelief.adapter.view import ModelView
-from pymc_relbelief.core.laws import Array
+from pymc_relbelief.core.laws import Array, Draws
 from pymc_relbelief.core.sampler import sample
 
 PRIOR_PROBES = 2000
@@ -51,6 +52,16 @@ class Transfer:
             return None
         return self.density.log(self.points) - self.fit.density.log(self.fit.draws.points)
 
+    def hides_mass(self, log_weights: Array) -> bool:
+        """Whether the new posterior has mass away from the draws, which no weight can show."""
+        weights = np.exp(log_weights - log_weights.max())
+        rows = (weights.cumsum() / weights.sum()).searchsorted(
+            (np.arange(len(weights)) + 0.5) / len(weights)
+        )
+        resampled = Draws(self.points[rows], self.fit.draws.chains)
+        found = repair(self.other, self.space, self.density, resampled)
+        return found.failed or bool(found.remarks)
+
     def changes_only_prior_of(self, expression: Variable, value: float) -> bool:
         """Whether the model given that this free scalar equals `value` is what it was."""
         names = [name for name, rv in self.view.free.items() if rv is expression]
@@ -80,7 +91,11 @@ class Transfer:
         if len(starts) < 16 or not np.isfinite(self.density.log(starts)).any():
             starts = self.prior.draws.points
         draws, converged = sample(self.density, starts, REFIT_DRAWS, rng)
-        return Fit(self.space, self.density, draws, "ok" if converged else "r_hat")
+        if not converged:
+            return Fit(self.space, self.density, draws, "r_hat")
+        found = repair(self.other, self.space, self.density, draws)  # a new prior may add a mode
+        status = "disagreement" if found.failed else "ok"
+        return Fit(self.space, self.density, found.draws or draws, status)
 
     def _in_old_order(self, points: Array) -> Array:
         old: Space = self.fit.space

@@ -177,7 +177,8 @@ class _Study:
         weights = transfer.log_weights() if self.mass.modes == 1 else None
         weight = Mass(np.nan, np.nan, status="reweighting")
         if weights is not None:
-            weight = mean_weight(weights, self.fit.draws.chains)
+            mean = mean_weight(weights, self.fit.draws.chains)
+            weight = weight if mean.status == "ok" and transfer.hides_mass(weights) else mean
         if weight.status == "ok" and (belief := self._reweighted(transfer, weight, prior)):
             errors = np.hypot(self.mass.mcse, weight.mcse)
             mass = replace(self.mass, log=self.mass.log + weight.log, mcse=errors)

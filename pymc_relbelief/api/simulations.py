@@ -22,6 +22,7 @@ from pymc_relbelief.core.simulation.replicate import run_replicate
 from pymc_relbelief.core.simulation.study import Observed
 from pymc_relbelief.core.simulation.tally import Outcomes
 from pymc_relbelief.results.containers import Container, fit_groups
+from pymc_relbelief.results.statuses import explain
 
 MIN_SIMS = 32
 RETRIES = 3
@@ -59,7 +60,10 @@ def read_observed(
     view: ModelView, design: Design, idata: Container, rng: np.random.Generator
 ) -> Observed:
     """Check that the fit belongs to the model, and return its data with some of its draws."""
-    fit = load_fit(view, fit_groups(idata), rng)
+    with np.errstate(all="ignore"):
+        fit = load_fit(view, fit_groups(idata), rng)
+    if fit.status == "disagreement":
+        raise ValueError(f"The fit cannot be used. {explain(fit.status)}")
     return Observed(design.observed_data(), design.pack(fit.space, fit.draws.thinned(512)))
 
 
