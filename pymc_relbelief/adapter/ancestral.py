@@ -11,7 +11,7 @@ from pymc_relbelief.core.balance import in_balance
 from pymc_relbelief.core.laws import Array, Density
 from pymc_relbelief.core.overflow import redraw_tails
 
-TESTED_DRAWS = 4000  # which show a scale that is wrong by a tenth
+TESTED_DRAWS = 4000  # which show a scale that is wrong by a sixth
 TESTED_VALUES = 2e5  # a large prior is tested on fewer draws, down to a quarter of those
 MAX_LOST = 0.002  # of the prior's mass; leaving it out changes RB by less than any stated error
 MAX_OUTSIDE = 0.01  # of the draws, at which a density may underflow to 0

@@ -62,6 +62,7 @@ class _Part:
         self._centre = points[:, ~self._free].mean(axis=0)
         self._width = points[:, ~self._free].std(axis=0) + 0.1
         self.log_volume = self._frame.log_determinant + np.log(self._width).sum()
+        self.reach = np.quantile(self.squares(points), 0.99)
 
     def squares(self, points: Array) -> Array:
         """Return the squared standard distances from the centre."""
@@ -83,10 +84,7 @@ def _explored(
 ) -> _Part | None:
     """Sample the mode around `starts`, unless an earlier one that was sampled holds them."""
     starts, given = starts[np.isfinite(density.log(starts))], parts[0]
-    if not len(starts) or any(
-        np.median(part.squares(starts)) < np.quantile(part.squares(part.draws.points), 0.99)
-        for part in parts[1:]
-    ):
+    if not len(starts) or any(np.median(each.squares(starts)) < each.reach for each in parts[1:]):
         return None
     try:
         found, converged = sample(density, starts, len(given.draws.points), rng, hasty=True)
