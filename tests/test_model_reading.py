@@ -115,7 +115,8 @@ def test_a_marginalised_variable_joins_the_factors_of_its_children():
     idata, total = exact_fit(b=on_grid(grid, joint)), np.trapezoid(joint, grid)
     check(log_ml(idata, model), "log_ml", np.log(total))
     exact = np.log(joint[4500] / total / norm.pdf(0.5, [0, 1]).mean())
-    check_log_rb(assess(idata, model, "b", ref_vals=0.5), exact, 0.06)
+    # The prior of b has no density of its own, so this rests on a few thousand draws.
+    check_log_rb(assess(idata, model, "b", ref_vals=0.5), exact, 0.15)
 
 
 def test_truncated_counts_are_drawn_afresh():
