@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_relbelief.adapter.simulation import Simulator
 from pymc_relbelief.adapter.space import Space, flatten
 from pymc_relbelief.adapter.view import ModelView
 from pymc_relbelief.core.balance import in_balance
@@ -34,7 +33,7 @@ class Ancestral:
 
     def __init__(self, view: ModelView, names: list[str]) -> None:
         self._view, self._names = view, names
-        self.simulator = Simulator([view.free[name] for name in names], {})
+        self.simulator = view.simulator(tuple(names))
         self._restricted = [name for name in names if view.restricts(name)]
         self._has_density = not view.depends_on_data(names)
 

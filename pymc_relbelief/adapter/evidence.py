@@ -60,7 +60,7 @@ def doubtful_prior(view: ModelView, rng: np.random.Generator) -> Prior | None:
 def log_constant_potentials(view: ModelView) -> float:
     """Sum the Potentials of the prior that no variable enters: they only scale its mass."""
     potentials = [view.factors[name] for name in view.prior_factors if name not in view.free]
-    fixed = [v for v in potentials if not (view.free_ancestors([v]) or random_ancestors([v]))]
+    fixed = [v for v in potentials if not random_ancestors([v])]
     return sum(float(np.sum(v.eval())) for v in fixed)
 
 

@@ -6,8 +6,10 @@ from functools import cache, cached_property
 
 import numpy as np
 from pytensor.graph.basic import Variable
+from pytensor.graph.replace import graph_replace
 
 from pymc_relbelief.adapter.fit import Fit, Groups, changed_data, check_whole, free_draws, load_fit
+from pymc_relbelief.adapter.marginalised import is_marginal, restored_prior
 from pymc_relbelief.adapter.non_centring import STANDARDISE, convert, non_centred
 from pymc_relbelief.adapter.prior import Prior, draw_prior
 from pymc_relbelief.adapter.quantities import Quantity, QuantityFunction, depends_on, is_predictive
@@ -49,11 +51,22 @@ class FittedModel:
     def _density(self) -> Density:
         return _marked(self.fit.density, self.fit.draws)
 
+    @cached_property
+    def _prior_view(self) -> ModelView:
+        return restored_prior(self.view.prior_only() if self._changed else self.view)
+
+    def _prior_law(self, expression: Variable, elements: Sequence[int], prior: Prior) -> Law:
+        view = self.view
+        if self._prior_view.model is not view.model:
+            own = {rv: self._prior_view.free[name] for name, rv in view.free.items()}
+            view, expression = self._prior_view, graph_replace(expression, own, strict=False)
+        function = self._function(view, expression)
+        return function.law(prior.space, prior.density, prior.draws, elements)
+
     def _draw_prior(self, names: tuple[str, ...], count: int, seed: int | None = None) -> Prior:
-        view = self.view.prior_only() if self._changed else self.view
         fewest = int(np.clip(count / 16, 2000, 4000))
         rng = self._rng if seed is None else np.random.default_rng(seed)
-        prior = draw_prior(view, names, count, rng, fewest=fewest)
+        prior = draw_prior(self._prior_view, names, count, rng, fewest=fewest)
         return replace(prior, density=_marked(prior.density, prior.draws))
 
     def is_predictive(self, quantity: Quantity) -> bool:
@@ -63,7 +76,7 @@ class FittedModel:
     def needs_simulation(self, quantity: Quantity) -> bool:
         """Whether the quantity's prior has no density on the free variables alone."""
         names = self.view.free_ancestors([quantity.expression])
-        return self.is_predictive(quantity) or self.view.depends_on_data(names)
+        return self.is_predictive(quantity) or self._prior_view.depends_on_data(names)
 
     def shape(self, quantity: Quantity) -> tuple[int, ...]:
         """Return the quantity's shape."""
@@ -90,7 +103,7 @@ class FittedModel:
         density = _with_landmarks_of(prior, self._density, self.fit.space)
         return (
             function.law(self.fit.space, density, self.fit.draws, elements),
-            function.law(prior.space, prior.density, prior.draws, elements),
+            self._prior_law(expression, elements, prior),
         )
 
     def redrawn_prior(
@@ -98,8 +111,7 @@ class FittedModel:
     ) -> Law:
         """Return the prior of those elements, with draws that depend on `seed` alone."""
         prior = self._draw_prior(tuple(self.view.free_ancestors([expression])), count, seed)
-        function = self._function(self.view, expression)
-        return function.law(prior.space, prior.density, prior.draws, elements)
+        return self._prior_law(expression, elements, prior)
 
     def non_centred_law(
         self, expression: Variable, elements: Sequence[int], count: int, which: int
@@ -110,7 +122,8 @@ class FittedModel:
         if view is None:
             return None
         standardised = {n for n, rv in view.free.items() if view.transforms[rv] is STANDARDISE}
-        if which and standardised.isdisjoint(view.prior_closure(names)):
+        restored = self._prior_view.model is not view.model
+        if which and (restored or standardised.isdisjoint(view.prior_closure(names))):
             return None
         source = self._prior(tuple(names), count) if which else self.fit
         draws, space = convert(source.draws, source.space, self.view, view)
@@ -119,7 +132,13 @@ class FittedModel:
 
     def _simulator(self, quantity: Quantity) -> Simulator:
         given = list(self.view.free.values())
-        if stuck := [v for v in random_ancestors([quantity.expression], given) if lacks_sampler(v)]:
+        drawn = random_ancestors([quantity.expression], given)
+        if joined := [v for v in drawn if is_marginal(v.owner) and {*v.owner.outputs} & {*given}]:
+            raise ValueError(
+                f"{quantity.name} depends on {joined[0]}, which shares a marginalised parent with "
+                "a parameter. Recover that parent's draws, and pass the model that has it."
+            )
+        if stuck := [v for v in drawn if lacks_sampler(v)]:
             raise ValueError(
                 f"{quantity.name} depends on {stuck[0]}, which cannot be simulated. "
                 "Give its distribution a random method."
@@ -156,7 +175,7 @@ class FittedModel:
             simulated = np.stack(parts, axis=1).reshape(size * repeats, -1)
             return Samples(np.ascontiguousarray(simulated.T, float), chains or int(repeats > 1))
 
-        prior_values = self.view.constrain(prior.space, prior.draws.points)
+        prior_values = self._prior_view.constrain(prior.space, prior.draws.points)
         return push(values, chains), push(prior_values, prior.draws.chains)
 
 
@@ -166,9 +185,11 @@ def _marked(density: Density, draws: Draws) -> Density:
 
 def _with_landmarks_of(prior: Prior, density: Density, space: Space) -> Density:
     """Add the prior's landmarks: its spike may hold too few of the posterior's draws to show."""
-    axes = np.arange(len(space.continuous))
-    places = np.concatenate([axes[space.columns[name]] for name in prior.space.names])
+    places = np.full(len(prior.space.continuous), -1)  # for a marginalised variable
+    for name in set(prior.space.names) & set(space.names):
+        places[prior.space.columns[name]] = np.arange(len(space.continuous))[space.columns[name]]
     own, (theirs, values) = density.landmarks, prior.density.landmarks
+    theirs, values = (each[places[theirs] >= 0] for each in (theirs, values))
     return replace(
         density, landmarks=(np.append(own[0], places[theirs]), np.append(own[1], values))
     )

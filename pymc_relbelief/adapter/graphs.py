@@ -16,7 +16,14 @@ from pytensor.scan.op import Scan
 
 from pymc_relbelief.adapter.kernels import Unbatchable
 from pymc_relbelief.adapter.program import Program
-from pymc_relbelief.adapter.rewrites import OPEN, PREPARE, UNLOOP, difference_shapes, rewritten
+from pymc_relbelief.adapter.rewrites import (
+    OPEN,
+    PREPARE,
+    UNLOOP,
+    difference_shapes,
+    rewritten,
+    simplified,
+)
 from pymc_relbelief.adapter.safety import SafeProgram, Trust
 
 
@@ -48,7 +55,7 @@ def detach(
     outputs = clone_replace([as_tensor(output) for output in outputs], replacements)
     if any(map(is_labelled, ancestors(outputs))):
         outputs = rewrite_graph(outputs, include=("lower_xtensor",))
-    return rewritten(outputs, OPEN if opened else ()), fresh
+    return rewritten(outputs, OPEN if opened else (), copy=False), fresh
 
 
 def refuse_scans(outputs: Sequence[Variable]) -> None:
@@ -68,7 +75,7 @@ def vectorize(
     batched = vectorize_graph(
         rewritten(outputs, PREPARE), {inputs[name]: batches[name] for name in inputs}
     )
-    return rewritten(batched, [UNLOOP]), batches
+    return rewritten(batched, [UNLOOP], copy=False), batches
 
 
 class BatchedGraph:
@@ -81,9 +88,9 @@ class BatchedGraph:
         with pytensor.config.change_flags(cxx="", traceback__limit=0):
             detached, self.inputs = detach(outputs, inputs)
             if simplify:
-                self.outputs = rewrite_graph(detached, include=("canonicalize", "stabilize"))
+                self.outputs = simplified(detached)
             else:
-                self.outputs = rewritten(detached, [MergeOptimizer()])
+                self.outputs = rewritten(detached, [MergeOptimizer()], copy=False)
         self._trust = Trust()
 
     @cached_property

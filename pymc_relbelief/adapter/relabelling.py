@@ -32,6 +32,8 @@ class Labelling:
 
 def find_labelling(view: ModelView, space: Space, density: Density, draws: Draws) -> Labelling:
     """Look for components whose order changes nothing in the density."""
+    if not any(space.shapes.values()):
+        return Labelling(density)
     probes = draws.thinned(PROBES)
     values = view.constrain(space, probes)
     heights = density.log(probes)

@@ -1,34 +1,45 @@
 """Rewrites that let a graph run on batches without a loop over the points."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+from pytensor.compile import optdb
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node
-from pytensor.graph.rewriting.basic import PatternNodeRewriter, in2out, node_rewriter
+from pytensor.graph.rewriting.basic import GraphRewriter, PatternNodeRewriter, in2out, node_rewriter
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.rewriting import blockwise, subtensor
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 from pytensor.tensor.variable import TensorVariable
 
+from pymc_relbelief.adapter.kernels import own_kernel
+
 SERIES_SLOPES = ("GammaInc", "GammaIncC", "BetaInc", "Hyp2F1")
 
 
-@node_rewriter([OpFromGraph])
-def _inline(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
+def inline(node: Apply) -> list[Variable]:
+    """Return the outputs of an operation that wraps a graph, as that graph of its inputs."""
     outer = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
     for inner in toposort(node.op.inner_outputs):
         inputs = [outer.get(variable, variable) for variable in inner.inputs]
         copy = Apply(inner.op, inputs, [output.type() for output in inner.outputs])
         outer.update(zip(inner.outputs, copy.outputs, strict=True))
     return [outer.get(output, output) for output in node.op.inner_outputs]
+
+
+@node_rewriter([OpFromGraph])
+def _inline(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
+    return inline(node)
 
 
 @node_rewriter([CheckAndRaise])
@@ -123,9 +134,30 @@ UNLOOP = in2out(
 )
 
 
-def rewritten(outputs: Sequence[Variable], rewrites: Sequence) -> list[Variable]:
-    """Apply the rewrites in turn to a copy of the graph."""
-    graph = FunctionGraph(outputs=outputs, clone=True, copy_inputs=False)
+def simplified(outputs: Sequence[Variable]) -> list[Variable]:
+    """Simplify and stabilise a graph that nothing else uses.
+
+    Most of a log density's nodes are constant. Folding them in one pass halves PyTensor's time.
+    """
+    known: dict[Variable, Variable] = {}
+    for node in toposort(outputs):
+        node.inputs[:] = [known.get(variable, variable) for variable in node.inputs]
+        constant = all(isinstance(variable, Constant) for variable in node.inputs)
+        if constant and isinstance(node.op, Elemwise | DimShuffle | CAReduce) and node.nout == 1:
+            with np.errstate(all="ignore"):
+                value = own_kernel(node)(*(variable.data for variable in node.inputs))
+            known[node.out] = node.out.type.make_constant(value)
+    return rewritten([known.get(each, each) for each in outputs], [_simplifier()], copy=False)
+
+
+@cache
+def _simplifier() -> GraphRewriter:
+    return optdb.query(RewriteDatabaseQuery(include=("canonicalize", "stabilize")))
+
+
+def rewritten(outputs: Sequence[Variable], rewrites: Sequence, copy: bool = True) -> list[Variable]:
+    """Apply the rewrites in turn to a copy of the graph, or to a graph that nothing else uses."""
+    graph = FunctionGraph(outputs=outputs, clone=copy, copy_inputs=False)
     for rewrite in rewrites:
         rewrite.rewrite(graph)
     return graph.outputs

@@ -3,7 +3,6 @@
 import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 
 import numpy as np
 import pytensor
@@ -15,7 +14,7 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors, graph_inputs
-from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type_other import NoneTypeT
 
@@ -28,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 BATCH = "__batch__"
 
+type _Loop = tuple[Callable, dict[str, Variable], list[SharedVariable]]  # with inputs and states
+
 
 def random_ancestors(outputs: Sequence[Variable], given: Sequence[Variable] = ()) -> list[Variable]:
     """Return the random variables that must be drawn to compute `outputs` from `given`."""
@@ -35,7 +36,7 @@ def random_ancestors(outputs: Sequence[Variable], given: Sequence[Variable] = ()
         variable
         for variable in ancestors(outputs, blockers=given)
         if variable.owner
-        and isinstance(variable.owner.op, RNGConsumerOp)
+        and any(isinstance(each.type, RandomType) for each in variable.owner.inputs)
         and not isinstance(variable.type, RandomType)
         and variable not in given
     ]
@@ -76,6 +77,7 @@ class Simulator:
     def __init__(self, outputs: Sequence[Variable], given: Mapping[str, Variable]) -> None:
         self._outputs, self._given = [as_tensor(output) for output in outputs], given
         self._program: Program | None = None
+        self._loops: dict[str, _Loop] = {}  # by the options that they were compiled with
         try:
             with pytensor.config.change_flags(cxx=""):
                 self._program = _vectorized(*detach(outputs, given))
@@ -112,13 +114,14 @@ class Simulator:
         arrays = {**values, BATCH: np.zeros(count, np.int8)}
         if draws := self._on_batches(lambda program: program(arrays, rng, select)):
             return draws
-        function, given, states = self._loop
+        if (options := repr(COMPILE_KWARGS.get({}))) not in self._loops:
+            self._loops[options] = self._compile()
+        function, given, states = self._loops[options]
         reseed_rngs(states, int(rng.integers(2**32)))
         points = ([np.array(values[n][i], v.dtype) for n, v in given.items()] for i in range(count))
         return select(stacked([function(*point) for point in points]))
 
-    @cached_property
-    def _loop(self) -> tuple[Callable, dict[str, Variable], list[SharedVariable]]:
+    def _compile(self) -> _Loop:
         """Compile the graph as PyMC wrote it: only then does it know how to advance each state."""
         outputs, given = detach(self._outputs, self._given, opened=False)
         used = set(ancestors(outputs))

@@ -19,7 +19,7 @@ from pymc_relbelief.adapter.graphs import BatchedGraph, as_tensor
 from pymc_relbelief.adapter.repeats import merge_repeats
 from pymc_relbelief.adapter.rewrites import inlined
 from pymc_relbelief.adapter.safety import SafeProgram
-from pymc_relbelief.adapter.simulation import random_ancestors
+from pymc_relbelief.adapter.simulation import Simulator, random_ancestors
 from pymc_relbelief.adapter.space import Space, flatten
 from pymc_relbelief.core.laws import Array, Density, PointFunction
 
@@ -98,6 +98,7 @@ class ModelView:
         ]
         self.likelihood_factors = [name for name in self.factors if name not in self.prior_factors]
         self._transform_program = cache(self._build_transform_program)
+        self.simulator = cache(lambda names: Simulator([self.free[name] for name in names], {}))
         self.restricts = cache(self._restricts)
         self.with_transform = cache(self._build_with_transform)
 

@@ -22,6 +22,22 @@ def robust_scale(points: Array) -> Array:
     return (ordered[int(0.84 * len(ordered))] - ordered[int(0.16 * len(ordered))]) / 2
 
 
+def differences(
+    function: PointFunction, points: Array, nudges: Array, continuous: Array
+) -> tuple[Array, Array]:
+    """Return a function's values, and its gradients by forward differences.
+
+    `nudges` holds a step for each coordinate, or for each coordinate of each point.
+    """
+    count, dimension = points.shape
+    moved = np.repeat(points[:, None], dimension + 1, axis=1).astype(float, copy=False)
+    axes = np.arange(dimension)
+    moved[:, axes, axes] += nudges * continuous
+    values = function(moved.reshape(-1, dimension)).reshape(count, -1)
+    changes = values[:, :-1] - values[:, -1:]
+    return values[:, -1], changes / nudges * (np.abs(changes) > 1e-14 * np.abs(values[:, -1:]))
+
+
 @dataclass(frozen=True)
 class Density:
     """An unnormalised log density. Every callable takes points of shape (n, dimension)."""
@@ -161,17 +177,11 @@ class ScalarLaw:
 
     def slopes(self, points: Array) -> Array:
         """Return the quantity's gradient, roughly. Few differences cost less than its graph."""
-        count, dimension = points.shape
-        if dimension > MAX_DIFFERENCED:
+        if points.shape[1] > MAX_DIFFERENCED:
             slopes = self.quantity_gradient(points)[1]
         else:
             nudges = 1e-5 * points.std(axis=0) + 1e-11 * np.abs(points).mean(axis=0) + 1e-13
-            moved = np.repeat(points[:, None], dimension + 1, axis=1).astype(float, copy=False)
-            axes = np.arange(dimension)
-            moved[:, axes, axes] += nudges * self.density.continuous
-            values = self.quantity(moved.reshape(-1, dimension)).reshape(count, -1)
-            changes = values[:, :-1] - values[:, -1:]
-            slopes = changes / nudges * (np.abs(changes) > 1e-14 * np.abs(values[:, -1:]))
+            slopes = differences(self.quantity, points, nudges, self.density.continuous)[1]
         return np.nan_to_num(slopes, posinf=0, neginf=0) * self.density.continuous
 
     @cached_property

@@ -1,7 +1,7 @@
 """Look for mass that the draws lack: climb from dispersed starts, and weigh where they end."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, islice
 
 import numpy as np
@@ -9,9 +9,10 @@ from scipy import special
 
 from pymc_relbelief.core.climbing import climb
 from pymc_relbelief.core.gaussian import Gaussian, fit_gaussian
-from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, robust_scale
+from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, differences, robust_scale
 
 WORK = 2e6  # array operations for one round of the climb
+MAX_DIFFERENCED_WORK = 5000  # for a point; below it, differences cost less than a gradient's graph
 STARTS = 48, 384  # the fewest and the most; NUTS takes ten times the gradients of the fewest
 CONTROLS = 12  # draws that climb too, to find the peaks that are known
 SAME = 0.5  # standard deviations, within which two climbs have ended at one peak
@@ -67,6 +68,8 @@ def find_missed(
     maps a point to the one copy of it, among those that a symmetry makes, which the draws use.
     """
     free, some = density.continuous, draws.thinned(256)
+    if (len(free) + 1) * (density.cost + 10 * len(free)) < MAX_DIFFERENCED_WORK:
+        density = _differenced(density, some.std(axis=0))
     frame = fit_frame(density, some)
     starts = _starts(density, some, prior, blocks, frame, rng)
     ends, heights = climb(density, np.concatenate([some[:CONTROLS], starts]), frame, rng)
@@ -114,6 +117,18 @@ def find_missed(
     if not missed and sum(np.exp(peak.log_mass - total) for peak in slight) > MIN_JOINT_SHARE:
         return [np.concatenate([peak.points for peak in slight])]
     return missed
+
+
+def _differenced(density: Density, scale: Array) -> Density:
+    """Take the gradient from differences, with steps well inside a spike 1e-6 times as wide."""
+
+    def log_and_gradient(points: Array) -> tuple[Array, Array]:
+        nudges = 1e-8 * scale + 1e-11 * np.abs(points) + 1e-300
+        with np.errstate(invalid="ignore", over="ignore"):
+            heights, slopes = differences(density.log, points, nudges, density.continuous)
+        return heights, np.nan_to_num(slopes, posinf=0, neginf=0)
+
+    return replace(density, log_and_gradient=log_and_gradient)
 
 
 def fit_frame(density: Density, points: Array) -> Gaussian:
