@@ -49,7 +49,10 @@ def test_a_repair_says_so_and_leaves_the_draws_alone(monkeypatch):
 
     monkeypatch.delattr(searching, "find_missed")  # the same fit is not searched again
     with pytest.warns(UserWarning, match="missed one or more modes"):
-        check(rb.marginal_likelihood(idata, model=model, **QUIET), "log_ml", 2 * np.log(total))
+        rb.marginal_likelihood(idata, model=model, random_seed=0)
+    check(idata["marginal_likelihood"], "log_ml", 2 * np.log(total))
+    with pytest.raises(ValueError, match="draws of 'one' miss part of its posterior"):
+        rb.average({"one": idata, "other": idata})
 
 
 @pytest.mark.filterwarnings("ignore:Marginal likelihood")

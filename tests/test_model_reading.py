@@ -14,7 +14,7 @@ from scipy import integrate, stats
 from scipy.stats import norm
 
 import pymc_relbelief as rb
-from pymc_relbelief.adapter import kernels
+from pymc_relbelief.adapter import kernels, program
 from pymc_relbelief.adapter.experiment import Design
 from pymc_relbelief.adapter.program import compiling
 from pymc_relbelief.adapter.quantities import QuantityFunction
@@ -115,8 +115,32 @@ def test_a_marginalised_variable_joins_the_factors_of_its_children():
     idata, total = exact_fit(b=on_grid(grid, joint)), np.trapezoid(joint, grid)
     check(log_ml(idata, model), "log_ml", np.log(total))
     exact = np.log(joint[4500] / total / norm.pdf(0.5, [0, 1]).mean())
-    # The prior of b has no density of its own, so this rests on a few thousand draws.
-    check_log_rb(assess(idata, model, "b", ref_vals=0.5), exact, 0.15)
+    check_log_rb(assess(idata, model, "b", ref_vals=0.5), exact)
+    with pytest.raises(ValueError, match="shares a marginalised parent"):
+        assess(idata, model, {"new": model["y"][0]}, ref_vals=0.5)
+
+
+@pytest.mark.parametrize("wrong", ["density", "quantity"])
+def test_a_batch_that_is_wrong_only_near_the_hypothesis_gives_way_to_the_loop(monkeypatch, wrong):
+    sound = program.kernel_for
+
+    def faulty(node):
+        kernel = sound(node)
+        return (lambda x: kernel(x) + 0.05 * (abs(x - 0.2) < 0.3)) if node.op == pt.sinh else kernel
+
+    monkeypatch.setattr(program, "kernel_for", faulty)
+    with pm.Model() as model:
+        x = pm.Normal("x")
+        pm.Normal("y", pt.arcsinh(pt.sinh(x) + 1e-12) if wrong == "density" else x, 0.2, observed=2)
+    after = norm(2 / 1.04, 0.2 / 1.04**0.5)
+    row = assess(
+        exact_fit(x=lambda rng, count: after.rvs(count, rng)),
+        model,
+        {"q": pt.sinh(x) if wrong == "quantity" else x},
+        ref_vals=np.sinh(0.2) if wrong == "quantity" else 0.2,
+        compile_kwargs={"mode": "FAST_COMPILE"},
+    )
+    check_log_rb(row, after.logpdf(0.2) - norm.logpdf(0.2))
 
 
 def test_truncated_counts_are_drawn_afresh():

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -27,13 +28,22 @@ class Trust:
     """Whether the batched form of a graph has passed every comparison so far."""
 
     holds: bool = True
+    breaches: ClassVar[int] = 0  # of any graph, so that work which met one can be done again
+
+
+def verified[T](job: Callable[[], T]) -> T:
+    """Run a job, and again if a batch proved wrong meanwhile: earlier ones may have been too."""
+    while True:
+        breaches, result = Trust.breaches, job()
+        if Trust.breaches == breaches:
+            return result
 
 
 class SafeProgram:
     """A batched program, which gives way to the compiled loop if it fails or is wrong.
 
-    With `verify`, calls 1, 2, 4, 8 and so on are compared with a `Witness`. They begin at the
-    draws, and go on to the paths that lead to the hypothesis.
+    With `verify`, calls 1, 2, 4, 8 and so on are compared with a `Witness`, and so is every call
+    with a single point: that is how a caller has a place of its choice checked.
     """
 
     def __init__(
@@ -45,7 +55,7 @@ class SafeProgram:
         verify: bool,
     ) -> None:
         self._inputs, self._outputs, self._trust, self._verify = inputs, outputs, trust, verify
-        self._calls = 0
+        self._calls, self._scale = 0, 0.0
         self._batched: Program | None = None
         try:
             self._batched = batched()
@@ -79,9 +89,11 @@ class SafeProgram:
 
         def job(program: Program) -> list[Array]:
             results = program(arrays, reducer=reducer)
-            due = self._verify and program is self._batched and self._calls.bit_count() == 1
-            if due and results and not self._agrees(arrays, results, reducer):
+            checked = self._verify and program is self._batched and results
+            due = checked and (self._calls.bit_count() == 1 or len(results[0]) == 1)
+            if due and not self._agrees(arrays, results, reducer):
                 self._trust.holds = False
+                Trust.breaches += 1
                 raise Unbatchable("a batch disagrees with its single points")
             return results
 
@@ -92,6 +104,9 @@ class SafeProgram:
         first = flatten([results[0].reshape(len(results[0]), -1)[:, :1]]).ravel()
         lowest = np.where(np.isfinite(first), first, np.inf).argmin()
         typical = np.fmin(np.sort(np.abs(first[:64]))[len(first[:64]) // 2], np.inf)
+        # A single point may lie where the output is 0, and says nothing of its scale.
+        self._scale = self._scale or float(typical)
+        typical = typical if len(first) > 1 else self._scale
         tolerance, nudge = TOLERANCES[self._witness.single], NUDGES[self._witness.single]
 
         def expected(row: int, change: float = 0.0) -> Array:

@@ -13,6 +13,7 @@ from pymc_relbelief.adapter.fit import draw_array, sampler_status, with_sample_d
 from pymc_relbelief.adapter.fitted import FittedModel
 from pymc_relbelief.adapter.program import compiling
 from pymc_relbelief.adapter.quantities import Quantity, distance_from_zero, margin
+from pymc_relbelief.adapter.safety import verified
 from pymc_relbelief.adapter.view import find_model, view_model
 from pymc_relbelief.api.arguments import select_names, select_quantities
 from pymc_relbelief.api.progress import progress_bar
@@ -115,7 +116,8 @@ class _Job:
                 found = self._from_samples(elements, quantity.kind, *samples)
                 rows += [replace(row, predictive=fitted.is_predictive(quantity)) for row in found]
             else:
-                rows += self._from_laws(fitted, quantity, elements, len(elements) / total)
+                job = partial(self._from_laws, fitted, quantity, elements, len(elements) / total)
+                rows += verified(job)
         if fitted.view.bambi and fitted.view.bambi.scaled_from_response:
             remarks.append(BAMBI_NOTE)
         return [replace(row, note=" ".join(filter(None, [row.note, *remarks]))) for row in rows]

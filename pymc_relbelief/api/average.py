@@ -103,7 +103,13 @@ def average(
 
 
 def _check_statuses(models: ModelSet) -> None:
-    for name, status in zip(models.names, models.statuses, strict=True):
+    for name, status, group in zip(models.names, models.statuses, models.groups, strict=True):
+        if group.attrs.get("draws_replaced"):
+            raise ValueError(
+                f"The draws of {name!r} miss part of its posterior, or are approximate. Its "
+                "marginal likelihood allows for that, but an average of them would be wrong. "
+                "Sample it again: non-centred, or with pm.sample_smc if it has several modes."
+            )
         message = (
             f"The marginal likelihood of {name!r} has status {status}. {marginal.explain(status)}"
         )

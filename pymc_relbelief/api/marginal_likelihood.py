@@ -144,6 +144,8 @@ def _estimate(
         likelihood = view.density(fit.space, view.likelihood_factors)
         log = schwarz(likelihood, fit.density, fit.draws, size)
         mass = Mass(log, np.nan, status="approximation")
+    if set(fit.remarks) - {"relabelled"}:
+        attrs["draws_replaced"] = 1
     return marginal.build(mass, prior, method, evidence.term_names(view), attrs)
 
 

@@ -45,6 +45,7 @@ def covers(
     mean = np.logaddexp.reduce(logs) - np.log(len(rows))
     picks = rng.choice(len(logs), LANDINGS, p=special.softmax(logs))
     landed = points[picks]
+    source.law.spot_check(landed[:2])
 
     def huge(at: Array) -> Array:
         """Mark the points whose own path has a term that the draws would hardly ever give."""

@@ -175,6 +175,12 @@ class ScalarLaw:
         start = chains * (TURN_DRAWS * self.turn // chains) % max(half, 1)
         return np.concatenate([order[start:half], order[:start], order[half:]]) if start else order
 
+    def spot_check(self, points: Array) -> None:
+        """Have the model verify its batches here, as it does for any single point."""
+        for point in points:
+            self.density.log(point[None])
+            self.quantity(point[None])
+
     def slopes(self, points: Array) -> Array:
         """Return the quantity's gradient, roughly. Few differences cost less than its graph."""
         if points.shape[1] > MAX_DIFFERENCED:
