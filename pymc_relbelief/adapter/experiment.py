@@ -227,7 +227,7 @@ class _Likelihood:
     """The log likelihood with the data as a second input."""
 
     def __init__(self, view: ModelView, space: Space) -> None:
-        model, self._space = view.model, space
+        model = view.model
         observed = _observations(model)
         self.layout = Space.of({name: array[None] for name, array in observed.items()})
         data = {rv: rv.type() for rv in model.observed_RVs}
@@ -238,7 +238,7 @@ class _Likelihood:
         )
         inputs = {**view.value_vars, **{rv.name: variable for rv, variable in data.items()}}
         graph = BatchedGraph([sum(logp.sum() for logp in logps)], inputs)
-        self._program, self._screen = graph.program(verify=True), view.screen(space)
+        self._program, self._unpack = graph.program(verify=True), view.safe_unpack(space)
         self._gradient: Callable[[], SafeProgram] = cache(
             lambda: graph.gradient(graph.outputs[0], space.names, simplify=True)
         )
@@ -254,9 +254,7 @@ class _Likelihood:
         return self._program.cost(self._arrays(points, data))
 
     def _arrays(self, points: Array, data: Array) -> dict[str, Array]:
-        if self._screen:  # the prior gives such points no mass, and they may not index
-            points = np.where(self._screen(points)[:, None], points, self._space.example)
-        return {**self._space.unpack(points), **self.layout.unpack(data)}
+        return {**self._unpack(points), **self.layout.unpack(data)}
 
 
 def _observations(model: Model) -> Mapping[str, Array]:

@@ -179,7 +179,7 @@ class QuantityFunction:
     def __init__(self, view: ModelView, expression: Variable) -> None:
         self._graph = BatchedGraph(view.in_values([expression]), view.value_vars)
         self._program = self._graph.program(verify=True)
-        self._screen = view.screen if _looks_up(self._graph) else lambda space: None
+        self._unpack = view.safe_unpack if _looks_up(self._graph) else lambda space: space.unpack
         variables = list(view.factors.values())
         inner = (each for each in ancestors([expression], variables) if each not in variables)
         self._corners = any(_operation(each) in CORNERS for each in inner)
@@ -207,12 +207,7 @@ class QuantityFunction:
         def select(outputs: list[Array]) -> list[Array]:
             return [outputs[0].reshape(len(outputs[0]), -1)[:, columns].astype(float, copy=False)]
 
-        screen = self._screen(space)
-
-        def unpack(points: Array) -> dict[str, Array]:
-            # A point without mass may have any value.
-            allowed = np.where(screen(points)[:, None], points, space.example) if screen else points
-            return space.unpack(allowed)
+        unpack = self._unpack(space)
 
         def quantity(points: Array) -> Array:
             return self._program(unpack(points), reducer=select)[0]

@@ -228,7 +228,7 @@ class ModelView:
         def gradient_program() -> SafeProgram:
             return graph.gradient(sum(graph.outputs[i].sum() for i in indices), space.names)
 
-        screen = self.screen(space)
+        screen = self._screen(space)
 
         def screened(function: Callable[[Array], list[Array]], points: Array) -> list[Array]:
             if screen is None or (allowed := screen(points)).all():
@@ -259,7 +259,13 @@ class ModelView:
         cost = program.cost(space.unpack(space.example))
         return Density(log, log_and_gradient, space.continuous, cost, summands)
 
-    def screen(self, space: Space) -> PointFunction | None:
+    def safe_unpack(self, space: Space) -> Callable[[Array], dict[str, Array]]:
+        """Return `space.unpack`, with a valid point for any whose integers are impossible."""
+        if (screen := self._screen(space)) is None:
+            return space.unpack
+        return lambda points: space.unpack(np.where(screen(points)[:, None], points, space.example))
+
+    def _screen(self, space: Space) -> PointFunction | None:
         """Return a test that a point's integers lie in their supports: others may not index."""
         integers = {n for n in space.names if not space.continuous[space.columns[n]].all()}
         generations: dict[int, list[int]] = {}

@@ -42,10 +42,10 @@ def complete(
         if count + len(places) > MAX_MODES + 1:
             raise Unweighable
         for starts in places:
-            if (part := _explored(density, starts, parts, fold, rng)) and part.spans_all:
-                parts, whole = [], part.draws
+            if isinstance(found := _explored(density, starts, parts, fold, rng), Draws):
+                parts, whole = [], found
                 break
-            parts += [part] if part else []
+            parts += [found] if found else []
         else:
             if len(parts) == count or (whole := _merged(density, parts, rng)) is parts[0].draws:
                 return whole
@@ -57,7 +57,6 @@ class _Part:
 
     def __init__(self, density: Density, draws: Draws, outline: Draws) -> None:
         points, self._free, self.draws = outline.thinned(1000), density.continuous, draws
-        self.spans_all = False  # whether its chains move freely over the given draws too
         self._frame = fit_frame(density, points)
         self._centre = points[:, ~self._free].mean(axis=0)
         self._width = points[:, ~self._free].std(axis=0) + 0.1
@@ -81,8 +80,11 @@ def _explored(
     parts: list[_Part],
     fold: PointFunction,
     rng: np.random.Generator,
-) -> _Part | None:
-    """Sample the mode around `starts`, unless an earlier one that was sampled holds them."""
+) -> _Part | Draws | None:
+    """Sample the mode around `starts`, unless an earlier one that was sampled holds them.
+
+    Chains that move freely over the given draws too are returned as draws of the whole.
+    """
     starts, given = starts[np.isfinite(density.log(starts))], parts[0]
     if not len(starts) or any(np.median(each.squares(starts)) < each.reach for each in parts[1:]):
         return None
@@ -103,8 +105,9 @@ def _explored(
         return None
     low, high = found.points.min(axis=0), found.points.max(axis=0)
     inside = np.mean((given.draws.points >= low) & (given.draws.points <= high), axis=0)
-    part.spans_all = converged and len(parts) == 1 and bool(inside.min() > 0.99)
-    if not part.spans_all and due * len(found.points) < MIN_DRAWS:
+    if converged and len(parts) == 1 and inside.min() > 0.99:
+        return found
+    if due * len(found.points) < MIN_DRAWS:
         raise Unweighable
     return part
 

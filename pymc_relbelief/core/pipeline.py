@@ -94,6 +94,7 @@ def _settle(problem: Problem, results: Iterable[tuple[Comparison, Conclusions]])
     """Take estimates until one is sound, complete and precise, and judge the best of them."""
     attempts: list[_Attempt] = []
     unvisited = False
+    lacking = problem.fit_status == "disagreement"  # a search found mass that the draws lack
     draws = problem.posterior
     mixing = "ok" if problem.constant else convergence(draws.values, draws.chains)
     for comparison, found in results:
@@ -107,10 +108,9 @@ def _settle(problem: Problem, results: Iterable[tuple[Comparison, Conclusions]])
         attempts.append(_Attempt(comparison, found, excused or set(outcomes) == {"agrees"}))
         if unvisited:  # another route would only fail to find what the draws lack
             del attempts[:-1]
-        if unvisited or attempts[-1].merit >= (True, True, True, -problem.poor_mcse):
+        if lacking or unvisited or attempts[-1].merit >= (True, True, True, -problem.poor_mcse):
             break
     best = max(attempts, key=lambda attempt: attempt.merit, default=None)
-    lacking = problem.fit_status == "disagreement"  # a search found mass that the draws lack
     agrees = not lacking and (not best or best.agrees)
     found = best.found if best and agrees else _nothing(problem.question)
     covered = not best or best.comparison.covered or found.resolved
