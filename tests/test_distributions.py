@@ -6,13 +6,14 @@ import warnings
 import numpy as np
 import pymc as pm
 import pytest
+from packaging.version import Version
 from scipy.stats import norm
 
 import pymc_relbelief as rb
 from pymc_relbelief.adapter.experiment import Design
 from pymc_relbelief.adapter.prior import draw_prior
 from pymc_relbelief.adapter.view import view_model
-from tests.fitting import PYMC_6, assess, container
+from tests.fitting import assess, container
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -131,7 +132,8 @@ APART = {"CustomDist", "Simulator", "PolyaGamma"}
 READ = sorted(FAMILIES.keys() - {"Flat", "HalfFlat", "DiracDelta"})
 # PyMC's sampler of the first is wrong, and the others have atoms that no sampler of a fit sees.
 MISDRAWN = {"CAR", "Censored", "HurdleGamma", "HurdleLogNormal"}
-MISDRAWN |= set() if PYMC_6 else {"HalfStudentT"}  # whose logp overflows with small integers
+if Version(pm.__version__) < Version("6.5"):
+    MISDRAWN.add("HalfStudentT")  # whose logp overflows with small integers
 
 
 def test_no_distribution_is_left_out():

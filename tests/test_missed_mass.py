@@ -14,6 +14,7 @@ from pymc_relbelief.adapter import missed as searching
 from pymc_relbelief.adapter import non_centring
 from pymc_relbelief.adapter.fit import load_fit
 from pymc_relbelief.adapter.view import view_model
+from pymc_relbelief.core.gaussian import fit_gaussian
 from pymc_relbelief.results.containers import fit_groups
 from tests.fitting import assess, check, check_log_rb, container, exact_fit, normal_means, on_grid
 
@@ -179,6 +180,12 @@ def test_a_repair_that_fails_is_not_ok(monkeypatch):
     monkeypatch.setattr(non_centring, "sample", lambda *_: (None, False))
     row = assess(idata, model, "tau", ref_vals=5)
     assert row["status"] == "disagreement" and np.isnan(row["log_rb"])
+
+
+def test_probes_far_up_a_funnels_wall_still_give_a_frame():
+    points = np.random.default_rng(0).normal(size=(48, 3)) * [150, 1, 1]
+    frame = fit_gaussian(points, -points * np.exp(2 * points[:, :1].clip(max=300)))
+    assert np.isfinite(frame.whiten(points)).all()
 
 
 def test_a_ridge_is_not_taken_for_many_modes():

@@ -16,6 +16,7 @@ from scipy.stats import norm
 import pymc_relbelief as rb
 from pymc_relbelief.adapter import kernels, program
 from pymc_relbelief.adapter.experiment import Design
+from pymc_relbelief.adapter.prior import draw_prior
 from pymc_relbelief.adapter.program import compiling
 from pymc_relbelief.adapter.quantities import QuantityFunction
 from pymc_relbelief.adapter.simulation import lacks_sampler
@@ -76,6 +77,15 @@ def test_a_scale_whose_precision_underflows():
     posterior = stats.gamma(6.001, scale=1 / (0.001 + np.sum((Y - 0.5) ** 2) / 2))
     row = assess(exact_fit(tau=posterior), model, {"sd": tau**-0.5}, ref_vals=(0, 1))
     check_log_rb(row, posterior.logsf(1) - prior.logsf(1))
+
+
+@pytest.mark.filterwarnings("error:The two definitions")
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_uniform_prior_passes_its_test_whatever_the_seed(seed):
+    with pm.Model() as model:
+        pm.Uniform("p")
+    prior = draw_prior(view_model(model), ["p"], 4000, np.random.default_rng(seed), True)
+    assert not prior.draws.chains
 
 
 @pytest.mark.filterwarnings("error:The two definitions")

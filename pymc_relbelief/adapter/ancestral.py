@@ -14,6 +14,7 @@ TESTED_DRAWS = 4000  # which show a scale that is wrong by a sixth
 TESTED_VALUES = 2e5  # a large prior is tested on fewer draws, down to a quarter of those
 MAX_LOST = 0.002  # of the prior's mass; leaving it out changes RB by less than any stated error
 MAX_OUTSIDE = 0.01  # of the draws, at which a density may underflow to 0
+MOVES_SEED = 2**61 - 1  # one that no user picks: moves from the draws' own stream are biased
 ROUNDED = 30.0  # a logit, or a log density, at which neighbouring values round to one
 
 
@@ -84,7 +85,7 @@ class Ancestral:
         """Name the variables whose draws do not follow their densities."""
         if drawn.piled or drawn.overflow or not self._has_density:
             return drawn.piled
-        space, view, found, rng = drawn.space, self._view, [], np.random.default_rng(0)
+        space, view, found, rng = drawn.space, self._view, [], np.random.default_rng(MOVES_SEED)
         points = drawn.points[: count_tested(len(space.continuous))]
         for name, columns in space.columns.items():
             # Rejecting whole draws ties a variable to its children too.

@@ -123,7 +123,6 @@ def _flatten_sliced_update(fgraph: FunctionGraph, node: Apply) -> list[Variable]
 OPEN = (in2out(_inline), in2out(local_check_parameter_to_ninf_switch), in2out(_drop_check))
 PREPARE = (
     in2out(_inline, _flatten_sliced_update, _eager_branch),
-    in2out(_LOG_COMPLEMENT, _exp_is_not_zero),
     in2out(_use_core_shape),
 )
 UNLOOP = in2out(
@@ -147,7 +146,8 @@ def simplified(outputs: Sequence[Variable]) -> list[Variable]:
             with np.errstate(all="ignore"):
                 value = own_kernel(node)(*(variable.data for variable in node.inputs))
             known[node.out] = node.out.type.make_constant(value)
-    return rewritten([known.get(each, each) for each in outputs], [_simplifier()], copy=False)
+    rewrites = [_simplifier(), in2out(_LOG_COMPLEMENT, _exp_is_not_zero)]
+    return rewritten([known.get(each, each) for each in outputs], rewrites, copy=False)
 
 
 @cache

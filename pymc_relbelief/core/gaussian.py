@@ -6,6 +6,7 @@ import numpy as np
 
 from pymc_relbelief.core.laws import Array
 
+MAX_SCORE = 1e30  # over the points' spread; up a funnel's wall, squares of scores would overflow
 CLIP = 2.5  # in widths of the central 80%: 6.4 standard deviations of a Gaussian
 
 
@@ -65,10 +66,14 @@ def fit_gaussian(
     fitted by its moments.
     """
     usable = np.isfinite(scores).all(axis=1, keepdims=True)
-    points, scores = winsorise(points), winsorise(np.where(usable, scores, 0.0))
-    centre, drift = points.mean(axis=0), scores.mean(axis=0)
-    points, scores = points - centre, scores - drift
+    points = winsorise(points)
+    centre = points.mean(axis=0)
+    points = points - centre
     width = np.maximum(points.std(axis=0), np.maximum(1e-14 * np.abs(centre), 1e-100))
+    steepest = MAX_SCORE / width
+    scores = winsorise(np.where(usable, scores, 0.0).clip(-steepest, steepest))
+    drift = scores.mean(axis=0)
+    scores = scores - drift
     slope = scores.std(axis=0)
     flat = width * slope * reach**2 < 1
     scores = np.where(flat, -points / width**2, scores)
