@@ -274,3 +274,18 @@ def test_a_power_of_a_scale_has_the_limit_of_the_scale(quantity, bound):
     exact = norm.logpdf(y, 0, se).sum() - np.log(np.trapezoid(weights, taus))
     fit = exact_fit(tau=on_grid(taus, weights))
     check_log_rb(assess(fit, model, {"q": quantity(tau)}, ref_vals=bound), exact)
+
+
+@pytest.mark.parametrize("least", [71, 101])
+def test_a_far_tail_of_an_integer_that_is_tied_to_a_rate(least):
+    y, sizes, rng = np.array([20, 22, 17]), np.arange(22, 400), np.random.default_rng(3)
+    with pm.Model() as model:
+        k = pm.Poisson("k", 40)
+        pm.Binomial("y", k, pm.Beta("p", 2, 2), observed=y)
+    logs = stats.poisson.logpmf(sizes, 40) + np.log(special.comb(sizes[:, None], y)).sum(axis=1)
+    masses = special.softmax(logs + special.betaln(61, 3 * sizes - 57))
+    drawn = rng.choice(sizes, (4, 1000), p=masses)
+    idata = container(posterior={"k": drawn, "p": rng.beta(61, 3 * drawn - 57)})
+    row = assess(idata, model, {"large": k >= least})
+    check_log_rb(row, np.log(masses[sizes >= least].sum() / stats.poisson.sf(least - 1, 40)))
+    assert not row["lrse"]

@@ -112,6 +112,19 @@ def test_a_spike_on_the_flank_of_the_known_mode(width):
 
 
 @pytest.mark.filterwarnings("ignore:The chains missed", "ignore:Marginal likelihood")
+@pytest.mark.filterwarnings("ignore:The chains missed")
+def test_a_thin_ridge_that_attracts_no_climb():
+    with pm.Model() as model:
+        a, b = pm.Normal("a", 0, 10), pm.Normal("b")
+        parts = [pm.Normal.dist(a, 0.001), pm.Normal.dist(a + b - 6)]
+        pm.Mixture("y", [0.5, 0.5], parts, observed=[1.0])
+    cov = np.linalg.inv(np.diag([0.01, 1]) + 1)
+    wide = np.random.default_rng(0).multivariate_normal(cov @ [7, 7], cov, (4, 1000))
+    idata = container(posterior={"a": wide[..., 0], "b": wide[..., 1]})
+    exact = np.log(norm.pdf([1, 7], 0, [10, 102**0.5]).mean())
+    check(rb.marginal_likelihood(idata, model=model, **QUIET), "log_ml", exact)
+
+
 def test_many_values_of_an_integer_that_each_hold_little():
     y, n = np.array([16, 18, 22, 25, 27]), np.arange(27, 501)
     with pm.Model() as model:

@@ -20,6 +20,7 @@ FORGOTTEN = 0.15  # a correlation across a round, at which the next one leaves n
 EXPLOSION = 1e13
 JUMP_FREEDOM = 3.0
 THROTTLED = 0.2  # a step that walls have cut to a third of the usual one
+MAX_STRETCH = 30  # of a tenth of an integer's jumps
 MAX_SWEPT = 100  # single moves, which cost as much as two long trajectories
 
 
@@ -257,6 +258,8 @@ class _Kernel:
         for _ in range(min(2 * len(self.integers), 32)):
             which = rng.integers(len(self.integers), size=chains)
             jumps = np.ceil(self.strides[which] ** rng.uniform(-0.5, 1.5, chains) - 0.9)
+            # A few long ones reach a set of values that no slope leads to.
+            jumps = np.ceil(jumps * MAX_STRETCH ** (10 * rng.random(chains) - 9).clip(0))
             points = state.points.copy()
             signs = rng.choice([-1, 1], chains)
             points[np.arange(chains), self.integers[which]] += signs * np.maximum(jumps, 1)

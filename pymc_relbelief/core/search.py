@@ -14,6 +14,7 @@ from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction, diffe
 WORK = 2e6  # array operations for one round of the climb
 MAX_DIFFERENCED_WORK = 5000  # for a point; below it, differences cost less than a gradient's graph
 STARTS = 48, 384  # the fewest and the most; NUTS takes ten times the gradients of the fewest
+SCANNED = 64  # points on a line between two starts
 CONTROLS = 12  # draws that climb too, to find the peaks that are known
 SAME = 0.5  # standard deviations, within which two climbs have ended at one peak
 MAX_WEIGHED = 20  # peaks, the highest first
@@ -51,7 +52,11 @@ class _Peak:
 
 def count_starts(density: Density) -> int:
     """Return how many starts the search can afford."""
-    return int(np.clip(WORK / (density.cost + 50 * len(density.continuous)), *STARTS))
+    return int(np.clip(_affordable(density), *STARTS))
+
+
+def _affordable(density: Density) -> float:
+    return WORK / (density.cost + 50 * len(density.continuous))
 
 
 def find_missed(
@@ -72,7 +77,8 @@ def find_missed(
         density = _differenced(density, some.std(axis=0))
     frame = fit_frame(density, some)
     starts = _starts(density, some, prior, blocks, frame, rng)
-    ends, heights = climb(density, np.concatenate([some[:CONTROLS], starts]), frame, rng)
+    starts = np.concatenate([some[:CONTROLS], starts, _needles(density, starts, rng)])
+    ends, heights = climb(density, starts, frame, rng)
     ends = fold(ends)
 
     def place(rows: Array) -> Array:  # a change of an integer counts as a long way
@@ -167,6 +173,17 @@ def _starts(
         best = np.argsort(-density.log(flipped[far]))[: part // 2 + 2]
         starts = np.concatenate([starts, flipped[far][best]])
     return starts
+
+
+def _needles(density: Density, starts: Array, rng: np.random.Generator) -> Array:
+    """Scan lines between starts for points that stand out: a narrow mode attracts few climbs."""
+    lines = int(np.clip(4 * _affordable(density) / SCANNED, 4, STARTS[1]))
+    first, last = starts[rng.integers(len(starts), size=(2, lines, 1))]
+    points = first + np.linspace(0, 1, SCANNED)[:, None] * (last - first) * density.continuous
+    logs = density.log(points.reshape(lines * SCANNED, -1)).reshape(lines, SCANNED)
+    rises = np.nan_to_num(logs[:, 1:-1] - np.maximum(logs[:, :-2], logs[:, 2:])).ravel()
+    best = np.argsort(-rises)[: lines // 16 + 1]
+    return points[:, 1:-1].reshape(len(rises), -1)[best[rises[best] > SPIKE]]
 
 
 def _unexplained(prior: Array, frame: Gaussian, rng: np.random.Generator) -> Array:

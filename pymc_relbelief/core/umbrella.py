@@ -47,7 +47,10 @@ HASTY = 1.25  # times the error of the terms, as measured for chains with so sho
 STILL_MISSING = 0.1  # of the mass that moves along a funnel found: its far end fills slowly
 MAX_GAIN = 0.2  # nats, beyond which what they found says no more of what is left
 DOUBLED_MCSE = 0.03  # a bridge this rough rests on draws that are off too, and misses by twice that
+FAR_BELOW = 30.0  # nats a coordinate: a mode with equal mass would be 1e13 times as wide
+MAX_BEHIND = 0.005  # of the pulled draws, which is less than one chain
 MAX_INTEGER_COORDINATES = 24
+PILED = 0.002  # of their first spread: such chains are at a wall, with many stages still to go
 STAGE_SHIFT = 4.0  # standard deviations that a stage may move the draws
 
 type Sources = Callable[[ScalarLaw, PointFunction], Iterable[Source | None]]
@@ -157,7 +160,11 @@ def _weighed(
         if len(masses) + len(modes) > MAX_MODES:
             return None
         within, starts = modes.pop()
-        draws, converged = sample(within, starts, DRAWS, rng, hasty=True)
+        draws, converged = sample(within, starts[_abreast(within, starts)], DRAWS, rng, hasty=True)
+        if (ahead := _abreast(within, draws.points)).mean() < 1 - MAX_BEHIND:
+            draws, converged = sample(within, draws.points[ahead], DRAWS, rng, hasty=True)
+            if _abreast(within, draws.points).mean() < 1 - MAX_BEHIND:
+                return None
         # Chains that do not mix may have shown modes that the first few did not.
         if not converged and (finer := _modes(within, draws.thinned(CHAINS), rng)):
             modes += finer
@@ -166,6 +173,12 @@ def _weighed(
             return None
         masses.append(weighed)
     return masses
+
+
+def _abreast(density: Density, points: Array) -> Array:
+    """Mark the points that are not far below the highest, as those outside a flat penalty are."""
+    logs = density.log(points)
+    return logs >= logs.max() - FAR_BELOW * (3 + points.shape[1])
 
 
 def _weigh(
@@ -250,8 +263,10 @@ def _anneal(
     strength, step, scattered = 0.0, None, destination.seeds is not None
     variances: list[float] = []
     next_pilot = np.median(distances) / 4
+    first = _spread(distances) / np.median(distances)
     for _ in range(MAX_STAGES):
-        spread = np.subtract(*np.quantile(distances, [0.84, 0.16])) / 2
+        if 0 < (spread := _spread(distances)) < PILED * min(first, 1) * np.median(distances):
+            break
         strength += min(STAGE_SHIFT / spread, max(2 * strength, 1 / distances.mean()))
         tilt = partial(_penalty, destination.distance, strength)
         density = _tilted(law, support, tilt)
@@ -290,6 +305,10 @@ def _anneal(
         if heights[1] > heights[0] - 2 * LOWER:
             points[: CHAINS // 2], scattered = images[: CHAINS // 2], True
     return replace(law.with_draws(Draws(points)), density=density), tilt, scattered
+
+
+def _spread(distances: Array) -> float:
+    return np.subtract(*np.quantile(distances, [0.84, 0.16])) / 2
 
 
 def _arrived(variances: list[float], fair: float) -> bool:
