@@ -1,6 +1,7 @@
 """Turn the graph of one point into programs that evaluate batches of points."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 
 import pytensor
@@ -25,6 +26,11 @@ from pymc_relbelief.adapter.rewrites import (
     simplified,
 )
 from pymc_relbelief.adapter.safety import SafeProgram, Trust
+
+
+def building() -> AbstractContextManager:
+    """Build graphs quickly: folding constants starts no C compiler, and nodes keep no traces."""
+    return pytensor.config.change_flags(cxx="", traceback__limit=0)
 
 
 def is_labelled(variable: Variable) -> bool:
@@ -84,8 +90,7 @@ class BatchedGraph:
     def __init__(
         self, outputs: Sequence[Variable], inputs: Mapping[str, Variable], simplify: bool = True
     ) -> None:
-        # Folding constants must not start the C compiler, and new nodes need no stack traces.
-        with pytensor.config.change_flags(cxx="", traceback__limit=0):
+        with building():
             detached, self.inputs = detach(outputs, inputs)
             if simplify:
                 self.outputs = simplified(detached)
@@ -95,7 +100,8 @@ class BatchedGraph:
 
     @cached_property
     def _vectorized(self) -> tuple[list[Variable], dict[str, Variable]]:
-        return vectorize(self.outputs, self.inputs)
+        with building():
+            return vectorize(self.outputs, self.inputs)
 
     def program(self, indices: Sequence[int] | None = None, verify: bool = False) -> SafeProgram:
         """Return the program for some of the outputs, by default all.
@@ -124,8 +130,9 @@ class BatchedGraph:
         wanted = [self.inputs[name] for name in names]
         smooth = [variable for variable in wanted if variable.dtype.startswith("float")]
         try:
-            linearised, fixed = difference_shapes(scalar)
-            found = pt.grad(linearised, smooth, fixed, disconnected_inputs="ignore")
+            with building():
+                linearised, fixed = difference_shapes(scalar)
+                found = pt.grad(linearised, smooth, fixed, disconnected_inputs="ignore")
         except NullTypeGradError, NotImplementedError:
             found = [pt.zeros_like(variable) for variable in smooth]
         by_input = dict(zip(smooth, found, strict=True))

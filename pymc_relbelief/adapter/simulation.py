@@ -18,7 +18,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type_other import NoneTypeT
 
-from pymc_relbelief.adapter.graphs import as_tensor, detach, refuse_scans, vectorize
+from pymc_relbelief.adapter.graphs import as_tensor, building, detach, refuse_scans, vectorize
 from pymc_relbelief.adapter.kernels import LOOP_COST, Unbatchable
 from pymc_relbelief.adapter.program import COMPILE_KWARGS, Program, stacked
 from pymc_relbelief.core.laws import Array
@@ -79,7 +79,7 @@ class Simulator:
         self._program: Program | None = None
         self._loops: dict[str, _Loop] = {}  # by the options that they were compiled with
         try:
-            with pytensor.config.change_flags(cxx=""):
+            with building():
                 self._program = _vectorized(*detach(outputs, given))
         except Exception as error:  # an error of the model itself comes again from the loop
             logger.info("Drawing point by point: %r", error)

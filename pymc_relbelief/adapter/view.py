@@ -15,7 +15,7 @@ from pytensor.graph.basic import Variable, equal_computations
 from pytensor.graph.traversal import ancestors
 
 from pymc_relbelief.adapter.bambi import BambiModel, is_bambi
-from pymc_relbelief.adapter.graphs import BatchedGraph, as_tensor
+from pymc_relbelief.adapter.graphs import BatchedGraph, as_tensor, building
 from pymc_relbelief.adapter.repeats import merge_repeats
 from pymc_relbelief.adapter.rewrites import inlined
 from pymc_relbelief.adapter.safety import SafeProgram
@@ -192,9 +192,10 @@ class ModelView:
     @cached_property
     def _factor_graph(self) -> BatchedGraph:
         rvs = [*self.free.values(), *self.model.observed_RVs]
-        logps = transformed_conditional_logp(
-            rvs, rvs_to_values=self.model.rvs_to_values, rvs_to_transforms=self.transforms
-        )
+        with building():
+            logps = transformed_conditional_logp(
+                rvs, rvs_to_values=self.model.rvs_to_values, rvs_to_transforms=self.transforms
+            )
         for index, (name, rv) in enumerate(self.free.items()):
             if isinstance(self.transforms[rv], CircularTransform):
                 # The density repeats along the real line. One turn of it is a distribution.
