@@ -254,11 +254,17 @@ def test_the_other_side_of_a_square_in_a_hierarchy():
 
 
 @pytest.mark.parametrize(
-    ("seed", "index"), [(3002, 194), (3001, 1842), (3001, 2076), (2040, 362), (2043, 383)]
+    ("seed", "index"),
+    [(3002, 194), (3001, 1842), (3001, 2076), (2040, 362), (2043, 383), (2048, 290)],
 )
 def test_generated_problems_with_a_funnel_a_branch_or_waves_beyond_the_draws(seed, index):
     (verdict,), _ = generated.assess(generated.problem(seed, index))
     assert not verdict.faults and not verdict.withheld
+
+
+def test_a_range_of_elements_that_each_have_several_modes_is_right_or_withheld():
+    (verdict,), _ = generated.assess(generated.problem(2048, 67))
+    assert verdict.withheld or (verdict.scores and not verdict.faults)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from scipy import special
 from scipy.stats import norm
 
 import pymc_relbelief as rb
-from benchmarks import missed
+from benchmarks import generated, missed
 from pymc_relbelief.adapter import missed as searching
 from pymc_relbelief.adapter import non_centring
 from pymc_relbelief.adapter.fit import load_fit
@@ -193,6 +193,13 @@ def test_a_repair_that_fails_is_not_ok(monkeypatch):
     monkeypatch.setattr(non_centring, "sample", lambda *_: (None, False))
     row = assess(idata, model, "tau", ref_vals=5)
     assert row["status"] == "disagreement" and np.isnan(row["log_rb"])
+
+
+def test_sound_draws_of_many_spikes_and_slabs_are_kept():
+    model, idata = generated.problem(2048, 272).fit()
+    with np.errstate(all="ignore"):
+        fit = load_fit(view_model(model), fit_groups(idata), np.random.default_rng(0))
+    assert (fit.status, fit.remarks) == ("ok", ())
 
 
 def test_probes_far_up_a_funnels_wall_still_give_a_frame():

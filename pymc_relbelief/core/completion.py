@@ -106,7 +106,10 @@ def _explored(
     low, high = found.points.min(axis=0), found.points.max(axis=0)
     inside = np.mean((given.draws.points >= low) & (given.draws.points <= high), axis=0)
     if converged and len(parts) == 1 and inside.min() > 0.99:
-        return found
+        # Chains may look mixed and still favour their start, so others must come from the draws.
+        back, mixed = sample(density, given.draws.thinned(128), len(found.points), rng, hasty=True)
+        if mixed and _is_held(due, np.mean(_regions([given, part], fold(back.points)))):
+            return found
     if due * len(found.points) < MIN_DRAWS:
         raise Unweighable
     return part

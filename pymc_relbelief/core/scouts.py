@@ -73,9 +73,7 @@ def branch_points(law: ScalarLaw, known: Array, lower: float, rng: np.random.Gen
     Far out, a range or a maximum may be led by elements that lead at no draw, and a coordinate
     with several modes may have another. Summits `lower` nats below the highest are left out.
     """
-    # The prior and the posterior may each have marked a coordinate's one peak.
-    peaks = np.bincount(law.density.landmarks[0], minlength=known.shape[1]) // len(FLANKS)
-    if not law.corners and not np.any(law.relevant_coordinates & (peaks > 2)):
+    if not law.corners and not multimodal(law).any():
         return known[:0]
     homes, values = law.draws.thinned(SPREAD_DRAWS), law.quantity(known)
     centre, value = np.median(homes, axis=0), np.median(values)
@@ -112,6 +110,13 @@ def branch_points(law: ScalarLaw, known: Array, lower: float, rng: np.random.Gen
         summits.append(points[0])
         points = points[~near(points[:1], points, law)[0]]
     return np.reshape(summits, (-1, len(centre)))
+
+
+def multimodal(law: ScalarLaw) -> Array:
+    """Mark the quantity's coordinates that have several modes."""
+    # The prior and the posterior may each have marked a coordinate's one peak.
+    peaks = np.bincount(law.density.landmarks[0], minlength=len(law.density.continuous))
+    return law.relevant_coordinates & (peaks // len(FLANKS) > 2)
 
 
 def near(summits: Array, points: Array, law: ScalarLaw) -> Array:

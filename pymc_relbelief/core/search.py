@@ -49,6 +49,12 @@ class _Peak:
         """Mark the points that lie on this peak, and not on a spike that stands on its flank."""
         return self.holds(points) & (heights < self.height - self._radii(points) ** 2 / 8 + SPIKE)
 
+    def log_mass_of(self, density: Density, draws: Array) -> float:
+        """Weigh the ellipsoid by its own draws (Gelfand and Dey 1994). Probes miss its spikes."""
+        heights = -(self._radii(draws) ** 2 + self.free.sum() * np.log(2 * np.pi)) / 2
+        ratios = heights - self.frame.log_determinant - density.log(draws)
+        return float(np.log(len(draws)) - np.logaddexp.reduce(_capped(ratios)))
+
 
 def count_starts(density: Density) -> int:
     """Return how many starts the search can afford."""
@@ -97,8 +103,9 @@ def find_missed(
     total = base.mean() + _entropy(frame, some, free)
     for _, peak in islice(_peaks(density, controls, tops, frame, rng), 3):
         rows = rows[~peak.explains(ends[rows], heights[rows])]
-        if (share := peak.holds(points).mean()) > 0.01:
-            total = min(total, peak.log_mass - np.log(share))
+        if (held := peak.holds(points)).mean() > 0.01:
+            mass = max(peak.log_mass, peak.log_mass_of(density, points[held][: 4 * PROBES]))
+            total = min(total, mass - np.log(held.mean()))
     # Integers beyond those of every draw take every other turn, however low their peaks.
     integers = ends[rows][:, ~free]
     beyond = np.any((integers < points[:, ~free].min(0)) | (integers > points[:, ~free].max(0)), 1)
@@ -255,10 +262,13 @@ def _weigh(
     normals = rng.standard_normal((PROBES, dimension))
     points[:, free] = frame.mean + frame.spread(normals)
     logs = density.log(points) + (np.sum(normals**2, axis=1) + dimension * np.log(2 * np.pi)) / 2
-    # The largest weights may be flukes, or belong to another mode.
-    logs = np.minimum(logs, np.sort(logs)[-3])
-    log_mass = np.logaddexp.reduce(logs) - np.log(PROBES) + frame.log_determinant
+    log_mass = np.logaddexp.reduce(_capped(logs)) - np.log(PROBES) + frame.log_determinant
     return _Peak(frame, free, points, height, float(log_mass))
+
+
+def _capped(logs: Array) -> Array:
+    """Cut down the largest weights, which may be flukes or belong to another mode."""
+    return np.minimum(logs, np.sort(logs)[-3:][0])
 
 
 def _lacks_draws(log_ratio: float, share: float) -> bool:

@@ -220,7 +220,8 @@ class Side:
             estimate = up_to_first_failure(estimate, grid, self._levels)
         if paths.valleys or not self._may_branch:
             return estimate
-        doubt = shadow_errors(estimate, grid)
+        shadows = shadow_errors(estimate, grid)
+        doubt = shadows.copy()
         if self.prior:  # the prior's tails matter only where the posterior's draws lie
             doubt = np.maximum(doubt, tail_errors(estimate, grid))
         # If the paths reach a remote hypothesis, a search there vouches for the way to it too,
@@ -231,6 +232,9 @@ class Side:
                 level = grid.nearest(column, self._levels)
                 way = grid.columns_towards(self._levels, level, column)
                 doubt[way] = np.minimum(doubt[way], estimate.mcse[column])
+                past = grid.columns_outside(*sorted([level, np.median(self._levels)]))
+                past[column] = False
+                doubt = np.maximum(doubt, past * shadows)
         return widened(estimate, doubt)
 
     def _with_counts(self, estimate: Estimate, columns: Array | list[int], aim: float) -> Estimate:
@@ -626,9 +630,9 @@ class Side:
             self._doubt = float(np.fmin(np.hypot(pulled.mcse[column], gap) / 1.5, UNCONFIRMED))
         if not self.covered:
             pulled = beside(pulled, estimate, [column, *grid.limit_columns])
-            # The combinations of several coordinates' modes are too many to search for.
-            if self._has_spikes:
-                pulled = widened(pulled, np.full(len(pulled.log), UNSEARCHED))
+        # The combinations of several coordinates' modes are too many to search for.
+        if self._has_spikes and not (self.covered and estimate.trusted[column]):
+            pulled = widened(pulled, np.full(len(pulled.log), UNSEARCHED))
         return merged(estimate, pulled, column)
 
 

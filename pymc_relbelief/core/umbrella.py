@@ -25,6 +25,7 @@ from pymc_relbelief.core.scouts import (
     branch_points,
     find_rivals,
     mirror_images,
+    multimodal,
     near,
 )
 from pymc_relbelief.core.support import Support
@@ -35,6 +36,7 @@ DRAWS = 2048
 COPIES = 16  # of each chain's point, so that a mode with five chains can be told apart
 FEWEST_CHAINS = 10  # on a branch, for it to be sure of a mode of its own
 MAX_MODES = 16  # each takes a sampler and a bridge of its own
+MAX_MULTIMODAL = 2  # coordinates, which the two leaders of a branch fix
 SETTLING = 6  # moves in which chains that were thrown to another branch find its mode
 MAX_STAGES = 150
 MAX_PILOTS = 14
@@ -92,6 +94,9 @@ def pull(
         if not np.isfinite(density.log(starts)).any():  # the penalty has overflowed
             return None
         modes = _branches(law, pulled, part, rng) if destination.seeds is None else []
+        # Each branch then holds every combination of the other coordinates' modes.
+        if modes and multimodal(law).sum() > MAX_MULTIMODAL:
+            return None
         if not modes and (scattered or destination.branches):
             modes = _modes(density, starts, rng)
         if (masses := _weighed(modes or [(density, starts)], rng)) is None:
