@@ -262,6 +262,11 @@ def test_generated_problems_with_a_funnel_a_branch_or_waves_beyond_the_draws(see
     assert not verdict.faults and not verdict.withheld
 
 
+def test_a_tail_of_a_maximum_whose_second_branch_is_a_few_draws_away():
+    (verdict,), _ = generated.assess(generated.problem(2049, 156))
+    assert not verdict.faults and not verdict.withheld
+
+
 def test_a_range_of_elements_that_each_have_several_modes_is_right_or_withheld():
     (verdict,), _ = generated.assess(generated.problem(2048, 67))
     assert verdict.withheld or (verdict.scores and not verdict.faults)

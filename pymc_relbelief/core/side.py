@@ -189,7 +189,11 @@ class Side:
         apart = np.mean((self._levels >= grid.bulk[0]) & (self._levels <= grid.bulk[1])) < REMOTE
         if rough or apart or self.layout.is_event:
             return estimate
-        if np.quantile(errors, 0.8) < ROUGH_CURVE and not self._has_spikes:
+        # One huge term can ruin a node, and a region's end would then be a guess.
+        ruined = self._may_branch and np.any(
+            ~estimate.trusted[grid.bulk_columns] & np.isfinite(estimate.log[grid.bulk_columns])
+        )
+        if np.quantile(errors, 0.8) < ROUGH_CURVE and not (self._has_spikes or ruined):
             return estimate
         return self._with_counts(
             estimate, grid.bulk_columns, self.crowd.curve_mcse * self.effort.slack**0.5
@@ -220,8 +224,7 @@ class Side:
             estimate = up_to_first_failure(estimate, grid, self._levels)
         if paths.valleys or not self._may_branch:
             return estimate
-        shadows = shadow_errors(estimate, grid)
-        doubt = shadows.copy()
+        doubt = shadow_errors(estimate, grid)
         if self.prior:  # the prior's tails matter only where the posterior's draws lie
             doubt = np.maximum(doubt, tail_errors(estimate, grid))
         # If the paths reach a remote hypothesis, a search there vouches for the way to it too,
@@ -232,9 +235,6 @@ class Side:
                 level = grid.nearest(column, self._levels)
                 way = grid.columns_towards(self._levels, level, column)
                 doubt[way] = np.minimum(doubt[way], estimate.mcse[column])
-                past = grid.columns_outside(*sorted([level, np.median(self._levels)]))
-                past[column] = False
-                doubt = np.maximum(doubt, past * shadows)
         return widened(estimate, doubt)
 
     def _with_counts(self, estimate: Estimate, columns: Array | list[int], aim: float) -> Estimate:
@@ -395,8 +395,10 @@ class Side:
             first, estimate = estimate, self._with_more_draws(estimate, column)
             if remote and estimate.trusted[column] > first.trusted[column]:
                 estimate = self._searched(estimate, first, level, column)
-        # New draws of a prior cost less than pulled ones, however many it takes.
-        if not remote or (self.crowd.redraw and not grid.is_beyond(self._levels, column)):
+        # New draws of a prior cost less than pulled ones, however many it takes. And so near the
+        # draws, the search cannot tell one branch from another.
+        countable = bool(self.crowd.redraw) or families.survey.may_branch
+        if not remote or (countable and not grid.is_beyond(self._levels, column)):
             always = families.survey.may_branch or "counts" in self.methods
             estimate = self._with_counted_null(estimate, column, always)
         if self._suffices(estimate, column, remote):
@@ -405,7 +407,8 @@ class Side:
             audit = partial(self._covers, level) if remote else None
             pulled = self._pull(law, estimate, self._destination(column), sources, audit)
             estimate = self._checked_pull(pulled, estimate, level, column)
-        if remote and self.prior and self._may_branch and not grid.bound_side:
+        outward = remote or "aimed" in self.methods
+        if outward and self.prior and self._may_branch and not grid.bound_side:
             estimate = widened(estimate, outward_errors(estimate, grid, level))
         if remote and self._branches_at_corners and not grid.bound_side:
             return widened(
