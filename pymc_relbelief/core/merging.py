@@ -17,6 +17,7 @@ MAX_DENIED = 0.1  # of the columns; chance denies a hundredth of them
 UNSEEN_MASS = 2e-4  # that a branch may add to a tail, unseen by a thousand paths
 UNSEEN_RATE = 0.06  # for each nat that the density falls; a quarter of a nat has been seen
 SPIKE = 0.02  # of the posterior's range, which holds too few draws to show a shape
+SPIKE_MASS = 0.1  # of the posterior: with heavy tails, that much of the range is the whole body
 ONE_TERM = 0.4  # an error from which a single term rules a mean
 
 
@@ -127,7 +128,9 @@ def shadow_errors(estimate: Estimate, grid: Grid) -> Array:
 def spike_errors(posterior: Estimate, prior: Estimate, grid: Grid) -> Array:
     """Return each node's error from a spike of the prior that a noisy posterior smooths over."""
     errors, columns = np.zeros(len(prior.log)), grid.node_columns
-    crowded = grid.node_levels[2:] - grid.node_levels[:-2] < SPIKE * (grid.bulk[1] - grid.bulk[0])
+    spans = grid.node_levels[2:] - grid.node_levels[:-2]
+    crowded = spans < SPIKE * (grid.bulk[1] - grid.bulk[0])
+    crowded &= spans * np.exp(posterior.log[columns[1:-1]]) < SPIKE_MASS
     if crowded.any():
         heights = np.where(
             (columns >= grid.cells) & prior.trusted[columns], prior.log[columns], np.inf

@@ -189,11 +189,7 @@ class Side:
         apart = np.mean((self._levels >= grid.bulk[0]) & (self._levels <= grid.bulk[1])) < REMOTE
         if rough or apart or self.layout.is_event:
             return estimate
-        # One huge term can ruin a node, and a region's end would then be a guess.
-        ruined = self._may_branch and np.any(
-            ~estimate.trusted[grid.bulk_columns] & np.isfinite(estimate.log[grid.bulk_columns])
-        )
-        if np.quantile(errors, 0.8) < ROUGH_CURVE and not (self._has_spikes or ruined):
+        if np.quantile(errors, 0.8) < ROUGH_CURVE and not self._has_spikes:
             return estimate
         return self._with_counts(
             estimate, grid.bulk_columns, self.crowd.curve_mcse * self.effort.slack**0.5
