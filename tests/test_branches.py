@@ -262,8 +262,11 @@ def test_generated_problems_with_a_funnel_a_branch_or_waves_beyond_the_draws(see
     assert not verdict.faults and not verdict.withheld
 
 
-def test_a_tail_of_a_maximum_whose_second_branch_is_a_few_draws_away():
-    (verdict,), _ = generated.assess(generated.problem(2049, 156))
+@pytest.mark.parametrize(
+    "index", [156, 692, 100], ids=["a near second branch", "a spike in a tail", "a ratio's body"]
+)
+def test_generated_tails_beside_the_last_draws(index):
+    (verdict,), _ = generated.assess(generated.problem(2049, index))
     assert not verdict.faults and not verdict.withheld
 
 

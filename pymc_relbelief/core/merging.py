@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from pymc_relbelief.core.effort import BLIND_MCSE, SKEWED_MCSE
 from pymc_relbelief.core.estimates import Estimate, finite
-from pymc_relbelief.core.grid import REMOTE, Grid
+from pymc_relbelief.core.grid import Grid
 from pymc_relbelief.core.laws import Array
 
 MAX_DISAGREEMENT = 4.0  # errors between two routes
@@ -18,6 +18,7 @@ UNSEEN_MASS = 2e-4  # that a branch may add to a tail, unseen by a thousand path
 UNSEEN_RATE = 0.06  # for each nat that the density falls; a quarter of a nat has been seen
 SPIKE = 0.02  # of the posterior's range, which holds too few draws to show a shape
 SPIKE_MASS = 0.1  # of the posterior: with heavy tails, that much of the range is the whole body
+TAIL = 0.01  # of the draws, which are too few for the audit to deny a short stretch of the curve
 ONE_TERM = 0.4  # an error from which a single term rules a mean
 
 
@@ -90,7 +91,7 @@ def up_to_first_failure(estimate: Estimate, grid: Grid, levels: Array) -> Estima
     """
     at = estimate[grid.cells : 2 * grid.cells - 1]
     failed = grid.edges[np.isfinite(at.log) & ~(at.trusted & (at.mcse < ONE_TERM))]
-    low, high = np.quantile(levels[:: 1 + len(levels) // 4000], [REMOTE, 1 - REMOTE])
+    low, high = np.quantile(levels[:: 1 + len(levels) // 4000], [TAIL, 1 - TAIL])
     low, high = failed[failed < low].max(initial=-np.inf), failed[failed > high].min(initial=np.inf)
     beyond = grid.columns_outside(low, high)
     beyond[grid.null_columns] = False  # a remote hypothesis gets a search of its own

@@ -173,6 +173,9 @@ class Side:
             estimate = self._refine(pilot, rough).improved_by(estimate)
         if grid.bound_side and (pilot := self._to_bound()):
             found = self._refine(replace(pilot, goal=replace(goal, key=grid.null_columns)), rough)
+            if self._may_branch:  # the side of the bound gets a search instead
+                near = grid.columns_within(*side_of(np.median(self._levels), grid.bound_side))
+                found = found.where(near, up_to_first_failure(found, grid, self._levels))
             if np.median(found.mcse[grid.bulk_columns]) < 1.5 * self.effort.poor_mcse or rough:
                 return found
             estimate = found
