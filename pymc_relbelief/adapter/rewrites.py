@@ -136,7 +136,7 @@ UNLOOP = in2out(
 def simplified(outputs: Sequence[Variable]) -> list[Variable]:
     """Simplify and stabilise a graph that nothing else uses.
 
-    Most of a log density's nodes are constant. Folding them in one pass halves PyTensor's time.
+    Most of a log density's nodes are constant, and one pass folds them faster than PyTensor does.
     """
     known: dict[Variable, Variable] = {}
     for node in toposort(outputs):
