@@ -44,6 +44,12 @@ def _laid_out(ufunc: np.ufunc) -> Callable[..., Array]:
     return run
 
 
+def _broadcast(*arrays: Array) -> list[Array]:
+    # NumPy's own asks for writable views, and PyTensor may freeze a constant after it is viewed.
+    shape = np.broadcast_shapes(*map(np.shape, arrays))
+    return [np.broadcast_to(array, shape) for array in arrays]
+
+
 def _switch(condition: Array, if_true: Array, if_false: Array) -> Array:
     # Parameter checks nearly always pass, and then nothing needs copying.
     for chosen, taken in ((if_true, np.all), (if_false, lambda c: not np.any(c))):
@@ -74,7 +80,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Pow": _power,
     "Cast": np.asarray,
     "Identity": np.asarray,
-    "Second": lambda shape, value: np.broadcast_arrays(shape, value)[1],
+    "Second": lambda shape, value: _broadcast(shape, value)[1],
     "Clip": np.clip,
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "Softplus": lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
@@ -223,7 +229,7 @@ def _batched_kernel(node: Apply) -> Callable[..., Array] | None:
     if name == "Alloc":
         return partial(_alloc, rank)
     if name == "MakeVector":
-        return lambda *items: np.stack(np.broadcast_arrays(*items), axis=-1)
+        return lambda *items: np.stack(_broadcast(*items), axis=-1)
     if name == "Join":
         return partial(_join, rank, getattr(op, "axis", None))
     if name == "Split":
