@@ -16,7 +16,7 @@ from pytensor.graph.rewriting.basic import GraphRewriter, PatternNodeRewriter, i
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.rewriting import blockwise, subtensor
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
@@ -142,7 +142,7 @@ def simplified(outputs: Sequence[Variable]) -> list[Variable]:
     for node in toposort(outputs):
         node.inputs[:] = [known.get(variable, variable) for variable in node.inputs]
         constant = all(isinstance(variable, Constant) for variable in node.inputs)
-        if constant and isinstance(node.op, Elemwise | DimShuffle | CAReduce) and node.nout == 1:
+        if constant and isinstance(node.op, Elemwise | DimShuffle) and node.nout == 1:
             with np.errstate(all="ignore"):
                 value = own_kernel(node)(*(variable.data for variable in node.inputs))
             known[node.out] = node.out.type.make_constant(value)
