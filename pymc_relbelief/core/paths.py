@@ -23,7 +23,7 @@ AMONG_DRAWS = 3.0  # deviations, within which every line passes some
 MAX_FAVOUR = 20.0  # nats, which make up for a slope a twelfth as large; tails may not be normal
 SHEET_STEP = 0.75  # standard deviations, at which a sum over a normal curve is exact to 1e-15
 SHEET_LINES = 24  # which span nine of them to each side
-MAX_LANDMARKS = 100  # on one path: twenty spikes, which cost as much as fifty smooth paths
+MAX_PEAKS = 20  # marked on one path, which then costs as much as fifty smooth ones
 PLAIN_PEAK = 4.0  # standard deviations between its outer flanks
 FARTHEST_LANDMARK = 1e5  # standard deviations; a path that barely moves a coordinate passes none
 
@@ -183,14 +183,9 @@ class Bundle:
         # A peak that is near and broad, on the scale of the path, is found anyway.
         peaks = positions.reshape(len(positions), -1, len(FLANKS))
         middles, widths = peaks[..., len(FLANKS) // 2], np.ptp(peaks, axis=2)
-        peaks[(widths > PLAIN_PEAK) & (np.abs(middles) < widths / 2)] = np.nan
-        positions = peaks.reshape(positions.shape)
-        positions[~(np.abs(positions) < FARTHEST_LANDMARK)] = np.nan
-        count = min(np.isfinite(positions).sum(axis=1).max(), MAX_LANDMARKS)
-        if not count:
-            return None
-        closest = np.argsort(np.abs(positions), axis=1)[:, :count]
-        return np.take_along_axis(positions, closest, axis=1).T
+        plain = (widths > PLAIN_PEAK) & (np.abs(middles) < widths / 2)
+        peaks[plain[..., None] | ~(np.abs(peaks) < FARTHEST_LANDMARK)] = np.nan
+        return _distinct(peaks)
 
     def _chunks(self, path: Array, positions: Array) -> Iterator[tuple[Array, tuple[int, ...]]]:
         """Yield the points, as many at a time as fit the cache, and their arrangement."""
@@ -207,6 +202,24 @@ class Bundle:
                 np.multiply(step, self.paths.moves(position), out=block)
                 block += origin
             yield points, at.shape
+
+
+def _distinct(peaks: Array) -> Array | None:
+    """Keep the narrowest of the peaks that mark one place, from (paths, peaks, flanks).
+
+    Coordinates that move together all mark each mode, and would crowd out the other modes.
+    """
+    centre, rows = len(FLANKS) // 2, np.arange(len(peaks))
+    middles, inner = peaks[..., centre], peaks[..., [centre - 1, centre + 1]]
+    low, high = np.fmin.reduce(inner, axis=2), np.fmax.reduce(inner, axis=2)
+    rank = np.nan_to_num((high - low) * (1 + np.abs(middles)))  # the far ones are left out first
+    waiting, kept = np.isfinite(peaks).any(axis=2), []
+    while waiting.any() and len(kept) < MAX_PEAKS:
+        best = np.where(waiting, rank, np.inf).argmin(axis=1)
+        kept.append(np.where(waiting[rows, best, None], peaks[rows, best], np.nan))
+        waiting[rows, best] = False
+        waiting &= ~((low <= (place := middles[rows, best, None])) & (place <= high))
+    return np.hstack(kept).T if kept else None
 
 
 def clean(log_density: Array, level: Array) -> tuple[Array, Array]:
