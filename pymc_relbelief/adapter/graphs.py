@@ -26,6 +26,7 @@ from pymc_relbelief.adapter.rewrites import (
     simplified,
 )
 from pymc_relbelief.adapter.safety import SafeProgram, Trust
+from pymc_relbelief.adapter.summing import summed
 
 
 def building() -> AbstractContextManager:
@@ -103,10 +104,13 @@ class BatchedGraph:
         with building():
             return vectorize(self.outputs, self.inputs)
 
-    def program(self, indices: Sequence[int] | None = None, verify: bool = False) -> SafeProgram:
+    def program(
+        self, indices: Sequence[int] | None = None, verify: bool = False, sums: bool = False
+    ) -> SafeProgram:
         """Return the program for some of the outputs, by default all.
 
         If asked to `verify` itself, it sends all this graph's programs to the loop when it fails.
+        With `sums`, only the sum of each output's elements is of use.
         """
         chosen = range(len(self.outputs)) if indices is None else indices
         single = [self.outputs[i] for i in chosen]
@@ -114,7 +118,8 @@ class BatchedGraph:
         def batched() -> Program:
             refuse_scans(single)
             outputs, inputs = self._vectorized
-            return Program(inputs, [outputs[i] for i in chosen], [v.ndim for v in single])
+            outputs = [summed(outputs[i]) if sums else outputs[i] for i in chosen]
+            return Program(inputs, outputs, [v.ndim for v in single])
 
         return SafeProgram(self.inputs, single, batched, self._trust, verify)
 

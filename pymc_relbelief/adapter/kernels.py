@@ -140,7 +140,7 @@ def node_cost(node: Apply, size: int, inputs: list[Any]) -> float:
     if isinstance(op, RandomVariable):
         return 12 * size + LOOP_COST * _is_foreign(op)
     if not isinstance(op, Blockwise):
-        return max(size, np.size(inputs[0]) if type(op).__name__ == "Sum" else 0)
+        return max(size, np.size(inputs[0]) if type(op).__name__ in ("Sum", "PointMean") else 0)
     looped = op.gufunc_spec is None and _batched_kernel(node) is None
     inner = np.shape(inputs[0])[-1] if np.ndim(inputs[0]) > 2 else 1
     return size * (1 + inner / 8) + LOOP_COST * looped

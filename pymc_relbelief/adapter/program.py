@@ -101,7 +101,9 @@ class Program:
         for name, variable in self._inputs.items():
             array = arrays[name]
             # NumPy is fast when the longest axis is the contiguous one.
-            values[variable] = np.asarray(array, order="F" if count**2 >= array.size else "C")
+            tall = count**2 >= array.size
+            ready = array.strides[0 if tall else -1] == array.itemsize
+            values[variable] = array if ready else np.asarray(array, order="F" if tall else "C")
         with np.errstate(all="ignore"):
             for node, kernel, spent in self._steps:
                 if random := isinstance(node.op, RandomVariable):

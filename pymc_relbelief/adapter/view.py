@@ -120,6 +120,7 @@ class ModelView:
         """Drop the likelihood, whose graph may be invalid once the predictors have changed."""
         view = ModelView(self.model, self.potentials, self.bambi, omitted=self.omitted)
         view.factors = {name: self.factors[name] for name in self.prior_factors}
+        view.likelihood_factors = []
         return view
 
     @cached_property
@@ -223,7 +224,8 @@ class ModelView:
                 "pm.Simulator. Pass a model with the whole likelihood, or leave out the model "
                 "and add draws from the prior to idata."
             )
-        program = graph.program(indices, verify=True)
+        program = graph.program(indices, verify=True, sums=True)
+        elementwise = cache(lambda: graph.program(indices, verify=True))
 
         @cache
         def gradient_program() -> SafeProgram:
@@ -255,7 +257,7 @@ class ModelView:
             return _valid(value), gradient
 
         def summands(points: Array) -> Array:
-            return flatten(program(space.unpack(points)))
+            return flatten(elementwise()(space.unpack(points)))
 
         cost = program.cost(space.unpack(space.example))
         return Density(log, log_and_gradient, space.continuous, cost, summands)

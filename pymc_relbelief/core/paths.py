@@ -213,7 +213,8 @@ def _distinct(peaks: Array) -> Array | None:
     middles, inner = peaks[..., centre], peaks[..., [centre - 1, centre + 1]]
     low, high = np.fmin.reduce(inner, axis=2), np.fmax.reduce(inner, axis=2)
     rank = np.nan_to_num((high - low) * (1 + np.abs(middles)))  # the far ones are left out first
-    waiting, kept = np.isfinite(peaks).any(axis=2), []
+    waiting = np.isfinite(peaks).any(axis=2)
+    kept: list[Array] = []
     while waiting.any() and len(kept) < MAX_PEAKS:
         best = np.where(waiting, rank, np.inf).argmin(axis=1)
         kept.append(np.where(waiting[rows, best, None], peaks[rows, best], np.nan))
