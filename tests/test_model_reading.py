@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+import xarray as xr
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.tensor.random.op import RandomVariable
@@ -128,6 +129,21 @@ def test_a_marginalised_variable_joins_the_factors_of_its_children():
     check_log_rb(assess(idata, model, "b", ref_vals=0.5), exact)
     with pytest.raises(ValueError, match="shares a marginalised parent"):
         assess(idata, model, {"new": model["y"][0]}, ref_vals=0.5)
+
+
+def test_a_marginalised_model_predicts_at_new_data():
+    extras = pytest.importorskip("pymc_extras")
+    with pm.Model() as whole:
+        z, x = pm.Bernoulli("z", 0.5), pm.Data("x", [1.0])
+        pm.Normal("y", pm.Normal("b", z, 1) + z, 1, observed=Y)
+        pm.Normal("w", pm.Normal("c") * x, 1, observed=[2.0], shape=x.shape)
+    model, grid = extras.marginalize(whole, ["z"]), np.linspace(-4, 4, 8001)
+    joint = sum(norm.pdf(grid, z) * norm.pdf(Y[:, None], grid + z).prod(0) for z in (0, 1))
+    idata = exact_fit(b=on_grid(grid, joint), c=norm(1, 0.5**0.5))
+    idata["constant_data"] = xr.Dataset({"x": ("row", [1.0])})
+    pm.set_data({"x": [2.0]}, model=model)
+    row = assess(idata, model, {"new": model["w"][0]}, ref_vals=(1, 3))
+    check_log_rb(row, log_ratio(norm(2, 3**0.5), norm(0, 5**0.5), 1, 3))
 
 
 @pytest.mark.parametrize("wrong", ["density", "quantity"])

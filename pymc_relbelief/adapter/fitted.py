@@ -36,6 +36,7 @@ class FittedModel:
         self._changed = changed_data(view, groups)
         self._prior = cache(self._draw_prior)
         self._function = cache(QuantityFunction)
+        self._prior_function = cache(self._build_prior_function)
 
     @cached_property
     def fit(self) -> Fit:
@@ -52,15 +53,21 @@ class FittedModel:
         return _marked(self.fit.density, self.fit.draws)
 
     @cached_property
+    def _restored(self) -> ModelView | None:
+        return restored_prior(self.view)
+
+    @cached_property
     def _prior_view(self) -> ModelView:
-        return restored_prior(self.view.prior_only() if self._changed else self.view)
+        return self._restored or (self.view.prior_only() if self._changed else self.view)
+
+    def _build_prior_function(self, expression: Variable) -> QuantityFunction:
+        if self._restored is None:
+            return self._function(self.view, expression)
+        own = {rv: self._restored.free[name] for name, rv in self.view.free.items()}
+        return QuantityFunction(self._restored, graph_replace(expression, own, strict=False))
 
     def _prior_law(self, expression: Variable, elements: Sequence[int], prior: Prior) -> Law:
-        view = self.view
-        if self._prior_view.model is not view.model:
-            own = {rv: self._prior_view.free[name] for name, rv in view.free.items()}
-            view, expression = self._prior_view, graph_replace(expression, own, strict=False)
-        function = self._function(view, expression)
+        function = self._prior_function(expression)
         return function.law(prior.space, prior.density, prior.draws, elements)
 
     def _draw_prior(self, names: tuple[str, ...], count: int, seed: int | None = None) -> Prior:
@@ -122,8 +129,7 @@ class FittedModel:
         if view is None:
             return None
         standardised = {n for n, rv in view.free.items() if view.transforms[rv] is STANDARDISE}
-        restored = self._prior_view.model is not view.model
-        if which and (restored or standardised.isdisjoint(view.prior_closure(names))):
+        if which and (self._restored or standardised.isdisjoint(view.prior_closure(names))):
             return None
         source = self._prior(tuple(names), count) if which else self.fit
         draws, space = convert(source.draws, source.space, self.view, view)

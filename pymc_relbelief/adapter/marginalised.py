@@ -26,11 +26,11 @@ def _open(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
     return inline(node) if is_marginal(node) else None
 
 
-def restored_prior(view: ModelView) -> ModelView:
-    """Return a model of the prior alone, if marginalising tied it to the data; else the view."""
+def restored_prior(view: ModelView) -> ModelView | None:
+    """Return a model of the prior alone, if marginalising tied it to the data."""
     joined = [name for name, rv in view.free.items() if is_marginal(rv.owner)]
     if not view.depends_on_data(joined):
-        return view
+        return None
     variables = dict(view.factors)
     while nodes := list(filter(is_marginal, toposort(variables.values()))):
         for output in (each for node in nodes for each in node.outputs):
@@ -41,7 +41,7 @@ def restored_prior(view: ModelView) -> ModelView:
 
     needed = set(ancestors([variables[name] for name in view.prior_factors]))
     if any(variables[name] in needed for name in view.likelihood_factors):
-        return view
+        return None
     model, order = Model(model=None), toposort(variables.values())
     for node in order:
         for name, variable in variables.items():
