@@ -28,6 +28,17 @@ def test_generated_posteriors_are_completed_only_if_they_lack_a_mode(index):
     assert missed.judge(model, core, sound) == ("right", False)
 
 
+def test_many_coordinates_that_follow_the_modes_hide_none_of_them():
+    model, core, (_, sound), _ = missed.problem(4, 94)
+    assert missed.judge(model, core, sound) == ("right", False)
+
+
+@pytest.mark.filterwarnings("ignore:Marginal likelihood")
+def test_modes_of_unlike_widths_may_hide_a_narrower_one():
+    model, core, (lacking, _), _ = missed.problem(4, 72)
+    assert missed.judge(model, core, lacking) == ("withheld", False)
+
+
 def squares(size):
     """Each element's sign is free, and the draws have only positive ones."""
     with pm.Model() as model:

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,7 +15,7 @@ from pymc_relbelief.adapter.space import Space
 from pymc_relbelief.adapter.view import ModelView
 from pymc_relbelief.core.completion import Unweighable, complete
 from pymc_relbelief.core.laws import Array, Density, Draws
-from pymc_relbelief.core.search import count_starts, find_missed
+from pymc_relbelief.core.search import find_missed
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,7 @@ def _repair(
     ordered = replace(filled, points=labelling.fold(filled.points))
 
     def search(draws: Draws) -> list[Array]:
-        prior = rough_draws(view, space, count_starts(density), rng)
-        blocks = [*space.columns.values()]
+        prior, blocks = partial(rough_draws, view, space, rng=rng), [*space.columns.values()]
         return find_missed(labelling.density, draws, prior, blocks, labelling.fold, rng)
 
     whole = complete(labelling.density, ordered, search, labelling.fold, rng)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from scipy import special
 
+from pymc_relbelief.core.estimates import finite
 from pymc_relbelief.core.laws import Array, Density, Draws, PointFunction
 from pymc_relbelief.core.marginal import log_mass
 from pymc_relbelief.core.sampler import ImproperDensity, sample
@@ -17,6 +18,9 @@ MAX_SEARCHES = 3
 MAX_MCSE = 0.02  # of a large mode's log mass: about the noise of its share of 4,000 draws
 EFFORT = 0.25  # of the bridges, which gives errors far below that
 SEPARATE = 0.9  # the share of a mode's draws that can be told from the given ones
+# Nats of volume between two modes, of which no coordinate counts for more than a factor of 2.
+# Where modes differ so, one fit in ten has had a narrower one too, which attracted no climb.
+MAX_UNLIKE = 4.0
 MIN_DRAWS = 200  # in a mode's own region; with fewer, its chains have left it
 
 
@@ -49,6 +53,8 @@ def complete(
         else:
             if len(parts) == count or (whole := _merged(density, parts, rng)) is parts[0].draws:
                 return whole
+            if _are_unlike(density, parts):
+                raise Unweighable
     raise Unweighable
 
 
@@ -72,6 +78,15 @@ class _Part:
 def _regions(parts: list[_Part], points: Array) -> Array:
     """Give each point to the part whose Gaussian is highest there."""
     return np.argmin([part.squares(points) / 2 + part.log_volume for part in parts], axis=0)
+
+
+def _are_unlike(density: Density, parts: list[_Part]) -> bool:
+    """Whether one mode is narrower than another in many coordinates, by the slopes in each."""
+    if not density.continuous.any():
+        return False
+    scores = (finite(density.log_and_gradient(part.draws.thinned(512))[1]) for part in parts)
+    logs = np.log([np.abs(each[:, density.continuous]).mean(axis=0) + 1e-300 for each in scores])
+    return bool(np.clip(logs - logs[:, None], -np.log(2), np.log(2)).sum(axis=2).max() > MAX_UNLIKE)
 
 
 def _explored(
