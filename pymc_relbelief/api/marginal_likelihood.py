@@ -12,6 +12,7 @@ from pymc_relbelief.adapter import evidence
 from pymc_relbelief.adapter.fit import Fit, load_fit
 from pymc_relbelief.adapter.program import compiling
 from pymc_relbelief.adapter.relabelling import find_labelling
+from pymc_relbelief.adapter.safety import verified
 from pymc_relbelief.adapter.view import ModelView, find_model, view_model
 from pymc_relbelief.api.arguments import as_positive
 from pymc_relbelief.api.progress import progress_bar
@@ -104,7 +105,8 @@ def marginal_likelihood(
         if not view.likelihood_factors:
             raise ValueError("The model has no data: no observed variable or likelihood Potential.")
         with np.errstate(all="ignore"), compiling(compile_kwargs):
-            group = _estimate(view, fit_groups(idata), method, effort, n_obs, rng, progressbar)
+            arguments = view, fit_groups(idata), method, effort, n_obs, rng, progressbar
+            group = verified(lambda: _estimate(*arguments))
     if (status := marginal.text(group, "status")) not in ("ok", "approximation"):
         warnings.warn(f"Marginal likelihood: {status}. {marginal.explain(status)}", stacklevel=2)
     if idata is None or not extend_inferencedata:
