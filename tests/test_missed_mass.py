@@ -14,6 +14,7 @@ from pymc_relbelief.adapter import missed as searching
 from pymc_relbelief.adapter import non_centring
 from pymc_relbelief.adapter.fit import load_fit
 from pymc_relbelief.adapter.view import view_model
+from pymc_relbelief.core import marginal
 from pymc_relbelief.core.gaussian import fit_gaussian
 from pymc_relbelief.results.containers import fit_groups
 from tests.fitting import assess, check, check_log_rb, container, exact_fit, normal_means, on_grid
@@ -31,6 +32,14 @@ def test_generated_posteriors_are_completed_only_if_they_lack_a_mode(index):
 def test_many_coordinates_that_follow_the_modes_hide_none_of_them():
     model, core, (_, sound), _ = missed.problem(4, 94)
     assert missed.judge(model, core, sound) == ("right", False)
+
+
+def test_a_failed_bridge_does_not_lose_the_mass_of_its_draws(monkeypatch):
+    model, core, (_, sound), _ = missed.problem(5, 34)
+    options = {"model": model, "potentials": {"data": "likelihood"}, **QUIET}
+    check(rb.marginal_likelihood(sound, **options), "log_ml", core.log_ml)
+    monkeypatch.setattr(marginal, "LEAST_BLOCK", 40)  # which leaves two small modes in one cell
+    check(rb.marginal_likelihood(sound, **options), "log_ml", core.log_ml)
 
 
 @pytest.mark.filterwarnings("ignore:Marginal likelihood")

@@ -149,6 +149,8 @@ def _merged(density: Density, parts: list[_Part], rng: np.random.Generator) -> D
 
         chains = part.chains if len(pools[-1]) == len(part.points) else 1
         mass = log_mass(replace(density, log=log), Draws(pools[-1], chains), rng, EFFORT)
+        if index and mass.status == "overlap":  # which cannot deny the mass that the search found
+            raise Unweighable
         masses[index], errors[index] = mass.log, mass.mcse if mass.status == "ok" else np.inf
     shares, labels = special.softmax(masses), region(given.points)
     held = np.bincount(labels, minlength=len(parts)) / len(labels)

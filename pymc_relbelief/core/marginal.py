@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from scipy import special
 
 from pymc_relbelief.core.bridge import Normalizer, log_normalizer
 from pymc_relbelief.core.diagnostics import convergence
-from pymc_relbelief.core.estimates import FEW_CHAINS
+from pymc_relbelief.core.estimates import FEW_CHAINS, finite
 from pymc_relbelief.core.gaussian import winsorise
 from pymc_relbelief.core.laws import Array, Density, Draws
 from pymc_relbelief.core.modes import Cell, find_cells
 
 MAX_COORDINATE_R_HAT = 1.2  # looser than usual, as the proposals carry most of the estimate
+LEAST_BLOCK = 12  # draws; chance spreads the spans of such blocks over half a valley's depth
+MAX_DOUBT = 0.02  # the share of the mass in cells with failed bridges that may count as an error
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ def log_mass(
     progress: Callable[[float], None] = lambda share: None,
 ) -> Mass:
     """Bridge each mode on its own, so that the time the chains spent in each does not matter."""
-    cells = find_cells(draws, density.continuous)
+    cells = find_cells(draws, density.continuous, LEAST_BLOCK)
     mass = _sum_cells(density, draws, cells, rng, effort, progress)
     if mass.status == "overlap" and len(cells) > 1:
         whole = Cell(cells[0].normals[:, :0], np.zeros(0))
@@ -64,16 +67,26 @@ def _sum_cells(
         )
         for cell in cells
     ]
-    log = float(special.logsumexp([part.log for part in parts]))
-    shares = np.exp([part.log - log for part in parts])
-    mcse = float(np.linalg.norm(shares * [part.mcse for part in parts]))
-    status = _agreement(density, draws, cells)
-    # A doubtful cell does no harm if even twenty times its mass would be lost in the error.
-    if status != "r_hat" and not all(
-        part.trusted or 20 * share < mcse for part, share in zip(parts, shares, strict=True)
-    ):
+    logs = np.array([part.log for part in parts])
+    log = float(special.logsumexp(logs[~np.isnan(logs)]))
+    shares, trusted = finite(np.exp(logs - log)), np.array([part.trusted for part in parts])
+    mcse = float(np.linalg.norm(finite(shares * [part.mcse for part in parts])))
+    status, doubt = _agreement(density, draws, cells), 0.0
+    # A bridge that fails may put a cell's mass anywhere, however many draws the cell holds.
+    for cell, share in zip(compress(cells, ~trusted), shares[~trusted], strict=True):
+        inside = cell(draws.points)
+        most = np.exp(min(_log_ceiling(density, draws.points[inside]) - log, 0))
+        doubt += max(share, min(inside.mean(), most))
+    if status != "r_hat" and not doubt < MAX_DOUBT:
         status = "overlap"
+    mcse = float(np.hypot(mcse, doubt * (doubt < MAX_DOUBT)))
     return Mass(log, mcse, max(part.pareto_k for part in parts), count, status)
+
+
+def _log_ceiling(density: Density, points: Array) -> float:
+    """Bound the log mass behind some draws, by the entropy of independent normal coordinates."""
+    widths = points.std(axis=0) + ~density.continuous / 2
+    return float(density.log(points).mean() + np.log(widths * (2 * np.pi * np.e) ** 0.5).sum())
 
 
 def _agreement(density: Density, draws: Draws, cells: list[Cell]) -> str:

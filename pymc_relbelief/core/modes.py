@@ -29,8 +29,11 @@ class Cell:
         return Cell(np.column_stack([self.normals, normal]), np.append(self.offsets, offset))
 
 
-def find_cells(draws: Draws, continuous: Array) -> list[Cell]:
-    """Split along the deepest valleys. Any partition is valid: a needless cut costs only time."""
+def find_cells(draws: Draws, continuous: Array, least: int = BLOCK) -> list[Cell]:
+    """Split along the deepest valleys. Any partition is valid: a needless cut costs only time.
+
+    A cell with few draws is measured in smaller blocks, of at `least` this many.
+    """
     total, dimension = draws.points.shape
     groups = draws.chains if 1 < draws.chains <= FEW_CHAINS else 1
     rows = np.arange(0, total, 1 + total // 8192)
@@ -41,7 +44,7 @@ def find_cells(draws: Draws, continuous: Array) -> list[Cell]:
         cell = waiting.pop(0)
         inside = cell(points)
         room = continuous.any() and len(done) + len(waiting) + 2 <= MAX_CELLS
-        if room and (valley := _valley(points[inside][:, continuous], chain[inside])):
+        if room and (valley := _valley(points[inside][:, continuous], chain[inside], least)):
             normal = np.zeros(dimension)
             normal[continuous] = valley[0]
             waiting += [cell.cut(normal, valley[1]), cell.cut(-normal, -valley[1])]
@@ -59,9 +62,9 @@ def nearest_cells(centres: Array, scale: Array) -> list[Cell]:
     return cells
 
 
-def _valley(points: Array, chain: Array) -> tuple[Array, float] | None:
+def _valley(points: Array, chain: Array, least: int) -> tuple[Array, float] | None:
     """Search the axes, the widest directions, and those in which chains differ."""
-    block = max(BLOCK, len(points) // 100)
+    block = max(int(np.clip(len(points) // 20, least, BLOCK)), len(points) // 100)
     if len(points) < 6 * block:
         return None
     tame = winsorise(points)
