@@ -270,6 +270,11 @@ def test_generated_tails_beside_the_last_draws(index):
     assert not verdict.faults and not verdict.withheld
 
 
+def test_a_count_that_is_high_by_chance_in_a_heavy_tail():
+    (verdict,), _ = generated.assess(generated.problem(2050, 838))
+    assert not verdict.faults and not verdict.withheld
+
+
 def test_a_range_of_elements_that_each_have_several_modes_is_right_or_withheld():
     (verdict,), _ = generated.assess(generated.problem(2048, 67))
     assert verdict.withheld or (verdict.scores and not verdict.faults)

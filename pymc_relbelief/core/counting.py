@@ -24,6 +24,7 @@ WIDEST = 0.06  # of the draws to one side; a normal density's bend then biases i
 STEEPEST = 2.0  # log ratio of the counts on a window's two sides, beyond which it spans a wall
 POWER_MISFIT = 0.2  # four errors; one dimension less of four is a quarter
 MAX_MCSE = 0.35
+SKEWED = 0.25  # the error that is doubled: a count that is high by chance also looks more precise
 
 
 def count(values: Array, chains: int, grid: Grid) -> Estimate:
@@ -147,4 +148,5 @@ def _widest_sound(
     mcse = np.fmin(np.hypot(total[best], biases[best]), np.inf)
     chosen, trusted = log[:, *best], mcse < MAX_MCSE
     noise = np.where(trusted, jackknife(chosen), 0)
+    mcse *= 1 + np.minimum(mcse / SKEWED, 1) ** 2
     return Estimate(np.where(np.isfinite(mcse), chosen[0], -np.inf), mcse, noise, trusted)
