@@ -113,8 +113,8 @@ def find_missed(
     free, points = density.continuous, draws.thinned(2000)
     if (len(free) + 1) * (density.cost + 10 * len(free)) < MAX_DIFFERENCED_WORK:
         density = _differenced(density, points[:KNOWN].std(axis=0))
-    cells = find_cells(Draws(points[:1000]), free)
-    modes = [fit_frame(density, points[cell(points)][:KNOWN]) for cell in cells]
+    groups = [points[cell(points)] for cell in find_cells(Draws(points[:1000]), free)]
+    modes = [fit_frame(density, group[:KNOWN]) for group in groups]
     frame = max(modes, key=lambda mode: mode.log_determinant)
     starts = choose_starts(density, points[:KNOWN], modes, draw_prior, blocks, rng)
     ends, heights = climb(density, np.concatenate([points[:CONTROLS], starts]), frame, rng)
@@ -125,15 +125,22 @@ def find_missed(
     floor = np.median(known.tops) + np.log(MIN_SHARE) - 5 - np.log(3) * free.sum()
     near = (known.distances(ends, known.peaks) < SAME**2) & (heights[:, None] < known.tops + SPIKE)
     rows = order[((heights > floor) & ~near.any(axis=1))[order]]
-    return _lacking(known, ends[rows], heights[rows], rng) if len(rows) else []
+    if not len(rows):
+        return []
+    total = known.heights.mean() + _entropy(modes, groups, free)
+    return _lacking(known, total, ends[rows], heights[rows], rng)
 
 
-def _lacking(known: _Known, ends: Array, heights: Array, rng: np.random.Generator) -> list[Array]:
-    """Weigh the peaks at these ends, the highest first, and keep those with too few draws."""
+def _lacking(
+    known: _Known, total: float, ends: Array, heights: Array, rng: np.random.Generator
+) -> list[Array]:
+    """Weigh the peaks at these ends, the highest first, and keep those with too few draws.
+
+    `total` is the log mass behind the draws. Each estimate of it errs on the high side, against
+    false alarms.
+    """
     density, points, frame = known.density, known.points, known.frame
     free, rows = density.continuous, np.arange(len(ends))
-    # Each of these estimates of the known mass errs on the high side, against false alarms.
-    total = known.heights.mean() + _entropy(frame, points[:KNOWN], free)
     for _, peak in islice(_peaks(density, known.peaks, known.tops, frame, rng), 3):
         rows = rows[~peak.explains(ends[rows], heights[rows])]
         if (held := peak.holds(points)).mean() > 0.01:
@@ -187,12 +194,16 @@ def _peaks(
         ends, heights = ends[others], heights[others]
 
 
-def _entropy(frame: Gaussian, points: Array, free: Array) -> float:
-    """Bound the entropy of the draws from above, by coding them with a simpler law."""
-    squares = np.sum(frame.whiten(points[:, free]) ** 2, axis=1)
-    total = frame.log_determinant + (squares.mean() + free.sum() * np.log(2 * np.pi)) / 2
-    for column in points[:, ~free].T:
-        total += special.entr(np.unique_counts(column).counts / len(column)).sum()
+def _entropy(modes: Sequence[Gaussian], groups: Sequence[Array], free: Array) -> float:
+    """Bound the entropy of the draws from above, by coding each group with a simpler law."""
+    total, count = 0.0, sum(map(len, groups))
+    for mode, group in zip(modes, groups, strict=True):
+        share, points = len(group) / count, group[:KNOWN]
+        squares = np.sum(mode.whiten(points[:, free]) ** 2, axis=1)
+        length = mode.log_determinant + (squares.mean() + free.sum() * np.log(2 * np.pi)) / 2
+        for column in points[:, ~free].T:
+            length += special.entr(np.unique_counts(column).counts / len(column)).sum()
+        total += share * (length - np.log(share))
     return float(total)
 
 
