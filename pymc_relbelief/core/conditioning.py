@@ -37,7 +37,8 @@ PILOT_WORK = 1e6  # array operations above which a pilot counts as dear
 CURVE_WEIGHT = 1 / 8  # a point of the curve needs less precision than the evidence
 OVERHEAD = 300  # array operations that the quadrature takes for each evaluation
 COLUMN_COST = 100  # and for each column of a draw's terms
-COORDINATE_COST = 16  # and for each coordinate of a point
+COORDINATE_COST = 4  # and for each coordinate of a point,
+SHORT_ROW = 64  # of which the first so many cost four times that, as measured
 DRAW_EVALUATIONS = 4e5  # about what a call affords; it matters only if the draws can take them
 PLAIN_EVALUATIONS = 60  # on a path along which all is smooth
 FLAT_DRAWS = 2000  # which miss a share of 0.003 once in 400 runs
@@ -71,7 +72,7 @@ class OnPaths:
         bounded = np.append(reached, reached[-1]) & np.append(reached[0], reached)
         terms.values[:, np.flatnonzero(~np.append(bounded, reached))] = 0
         law = self.law
-        glance = law.cost + COORDINATE_COST * len(law.density.continuous) + 0.6 * OVERHEAD
+        glance = law.cost + _layout_cost(law.density) + 0.6 * OVERHEAD
         return terms, bundle.evaluations + bundle.glances * glance / (
             point_cost(law.density) + OVERHEAD
         )
@@ -251,7 +252,12 @@ def whole_rounds(draws: Draws, count: float) -> int:
 
 def point_cost(density: Density) -> float:
     """Return the array operations that it takes to lay out one point and evaluate it."""
-    return density.cost + COORDINATE_COST * len(density.continuous)
+    return density.cost + _layout_cost(density)
+
+
+def _layout_cost(density: Density) -> float:
+    dimension = len(density.continuous)
+    return COORDINATE_COST * (dimension + 3 * min(dimension, SHORT_ROW))
 
 
 def _thrifty_pilot(source: OnPaths, goal: Goal, rows: Array) -> Pilot:

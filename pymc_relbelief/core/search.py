@@ -16,10 +16,14 @@ from pymc_relbelief.core.modes import find_cells
 from pymc_relbelief.core.starts import SPIKE, choose_starts
 
 MAX_DIFFERENCED_WORK = 5000  # for a point; below it, differences cost less than a gradient's graph
-KNOWN = 256  # draws that a Gaussian is fitted to
+KNOWN = 256  # draws that a Gaussian is fitted to; a quarter of them in a wide or dear model
+DEAR = 1e5  # array operations a point, at which that many gradients take a fifth of a second
 CONTROLS = 12  # draws that climb too, to find the peaks that are known
 SAME = 0.5  # standard deviations, within which two climbs have ended at one peak
 MAX_WEIGHED = 20  # peaks, the highest first
+WEIGHING_WORK = 6e4  # array operations a probe, for a run of peaks that hold nothing
+FEWEST_EMPTY = 3  # in such a run; the climbs of a hierarchy end at many, far from its mass
+EMPTY = -15.0  # log share of the mass, at which no error of the weighing could matter
 PROBES = 48  # points by which each is weighed
 MIN_SHARE = 0.003  # of the mass; less than this moves log RB by less than any stated error
 MIN_JOINT_SHARE = 0.02  # for many small peaks together, some of which lack draws by chance
@@ -114,7 +118,8 @@ def find_missed(
     if (len(free) + 1) * (density.cost + 10 * len(free)) < MAX_DIFFERENCED_WORK:
         density = _differenced(density, points[:KNOWN].std(axis=0))
     groups = [points[cell(points)] for cell in find_cells(Draws(points[:1000]), free)]
-    modes = [fit_frame(density, group[:KNOWN]) for group in groups]
+    dear = len(free) > KNOWN or density.cost > DEAR
+    modes = [fit_frame(density, group[: KNOWN // 4 if dear else KNOWN]) for group in groups]
     frame = max(modes, key=lambda mode: mode.log_determinant)
     starts = choose_starts(density, points[:KNOWN], modes, draw_prior, blocks, rng)
     ends, heights = climb(density, np.concatenate([points[:CONTROLS], starts]), frame, rng)
@@ -141,8 +146,11 @@ def _lacking(
     """
     density, points, frame = known.density, known.points, known.frame
     free, rows = density.continuous, np.arange(len(ends))
+    patience = max(WEIGHING_WORK / (density.cost + 50 * len(free)), FEWEST_EMPTY)
     for _, peak in islice(_peaks(density, known.peaks, known.tops, frame, rng), 3):
         rows = rows[~peak.explains(ends[rows], heights[rows])]
+        if peak.log_mass - total < patience * EMPTY:
+            break
         if (held := peak.holds(points)).mean() > 0.01:
             mass = max(peak.log_mass, peak.log_mass_of(density, points[held][: 4 * PROBES]))
             total = min(total, mass - np.log(held.mean()))
@@ -150,15 +158,18 @@ def _lacking(
     integers = ends[rows][:, ~free]
     beyond = np.any((integers < points[:, ~free].min(0)) | (integers > points[:, ~free].max(0)), 1)
     rows = rows[np.where(beyond, beyond.cumsum(), (~beyond).cumsum()).argsort(stable=True)]
-    missed, slight = [], []
+    missed, slight, run = [], [], 0
     for end, peak in islice(_peaks(density, ends[rows], heights[rows], frame, rng), MAX_WEIGHED):
-        if _lacks_draws(peak.log_mass - total, share := peak.holds(points).mean()):
-            missed.append(peak.points)
-            continue
-        if not share:
-            slight.append(peak)
+        run = run + 1 if peak.log_mass - total < EMPTY else 0
+        if not run:
+            if _lacks_draws(peak.log_mass - total, share := peak.holds(points).mean()):
+                missed.append(peak.points)
+                continue
+            slight += [] if share else [peak]
         if len(moved := known.moved_to(end)):
             missed.append(moved)
+        elif run >= patience:
+            break
     # Many values of an integer may be missing, each with little mass.
     if not missed and sum(np.exp(peak.log_mass - total) for peak in slight) > MIN_JOINT_SHARE:
         return [np.concatenate([peak.points for peak in slight])]
